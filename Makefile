@@ -4,7 +4,7 @@ PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
 
-.PHONY: help build bundle test-js test test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-slow test-interop record torture fuzz bench lint cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +29,10 @@ bundle: $(JS_PACKAGES) ## Rebuild the JavaScript that the binary embeds
 $(JS_PACKAGES): $(JS)/package-lock.json
 	@command -v npm >/dev/null || { echo "Node 20 or later is needed, with npm; install it and run make again." >&2; exit 1; }
 	npm --prefix $(JS) ci --ignore-scripts --no-audit --no-fund
+
+# Without the race detector, which multiplies the memory that these tests measure.
+test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)
+	go test -count=1 -timeout 20m -parallel 3 -tags slow -run '$(RUN)' ./integration/slow
 
 test-interop: ## Run the tests that need other programs, and those of installing and of the README
 	go test -race -count=1 -parallel 5 -tags interop ./integration/interop

@@ -50,9 +50,13 @@ func Main(m *testing.M) int {
 }
 
 // Binary returns the path of gapless, which is built on first use, with the
-// race detector if the tests have it.
+// race detector if the tests have it. GAPLESS_TEST_BINARY names another one, such
+// as an earlier release, to see that a test fails without its fix.
 func Binary(t testing.TB) string {
 	t.Helper()
+	if path := os.Getenv("GAPLESS_TEST_BINARY"); path != "" {
+		return path
+	}
 	path, err := buildOnce()
 	if err != nil {
 		t.Fatal(err)
