@@ -23,26 +23,37 @@ linters:
       require-specific: true
     # Imports point one way: protocol and migrations at the bottom; store, fanout
     # and clientsdk on protocol alone; internal on those; cmd and integration on top.
+    # internal/pgconfig is below them all, for the two that connect to Postgres.
     depguard:
       rules:
         base:
-          files: ["${base-path}/protocol/**", "${base-path}/migrations/**", "!$test"]
+          files: ["${base-path}/protocol/**", "${base-path}/internal/pgconfig/**", "!$test"]
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: protocol and migrations import nothing else of ours
+              desc: protocol and pgconfig import nothing else of ours
+        migrations:
+          list-mode: lax
+          files: ["${base-path}/migrations/**", "!$test"]
+          allow:
+            - github.com/gapless-relay/gapless/internal/pgconfig
+          deny:
+            - pkg: github.com/gapless-relay/gapless
+              desc: migrations imports only pgconfig
         on-protocol:
           list-mode: lax
           files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "!$test"]
           allow:
             - github.com/gapless-relay/gapless/protocol
+            - github.com/gapless-relay/gapless/internal/pgconfig
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: store, fanout and clientsdk import only protocol
+              desc: store, fanout and clientsdk import only protocol, and store also pgconfig
         no-io:
           files: ["${base-path}/protocol/**", "${base-path}/fanout/**", "!$test"]
           deny:
             - { pkg: database/sql, desc: SQL belongs in store }
             - { pkg: github.com/jackc/pgx, desc: SQL belongs in store }
+            - { pkg: github.com/gapless-relay/gapless/internal/pgconfig, desc: SQL belongs in store }
             - { pkg: net/http, desc: sockets belong in the transports }
             - { pkg: github.com/coder/websocket, desc: sockets belong in the transports }
         product:

@@ -1,0 +1,21 @@
+package pgconfig
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func setUserTimeout(milliseconds int) func(network, address string, socket syscall.RawConn) error {
+	return func(network, _ string, socket syscall.RawConn) (err error) {
+		if milliseconds == 0 || !strings.HasPrefix(network, "tcp") {
+			return nil
+		}
+		controlErr := socket.Control(func(fd uintptr) {
+			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, milliseconds)
+		})
+		return errors.Join(controlErr, err)
+	}
+}
