@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade tests build the last release from its commit.
       - name: Let git read a checkout that the runner owns
         run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/setup-node@v5

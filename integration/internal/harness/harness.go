@@ -65,25 +65,38 @@ func Binary(t testing.TB) string {
 }
 
 var buildOnce = sync.OnceValues(func() (string, error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	visitSources(root)
+	return build(root, "gapless")
+})
+
+func moduleRoot() (string, error) {
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the module: %w", err)
 	}
-	root := filepath.Dir(strings.TrimSpace(string(goMod)))
-	visitSources(root)
+	return filepath.Dir(strings.TrimSpace(string(goMod))), nil
+}
 
-	path := filepath.Join(buildDir, "gapless")
+// build compiles the command of the module in source, and returns its path.
+func build(source, name string, flags ...string) (string, error) {
+	path := filepath.Join(buildDir, name)
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
-	build := exec.Command("go", "build", fmt.Sprintf("-race=%t", raceEnabled()), "-o", path, "./cmd/gapless")
-	build.Dir = root
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build gapless: %w\n%s", err, output)
+	// Built as the tests were, the dependencies are in Go's cache already.
+	args := append([]string{"build", fmt.Sprintf("-race=%t", raceEnabled()), "-o", path}, flags...)
+	cmd := exec.Command("go", append(args, "./cmd/gapless")...)
+	cmd.Dir = source
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", name, err, output)
 	}
 	// A test may run the binary as another user.
 	return path, os.Chmod(buildDir, 0o755)
-})
+}
 
 // visitSources lists the module's folders. That is how "go test" learns that a
 // cached result depends on the binary's sources, which the tests do not import.

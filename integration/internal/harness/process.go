@@ -16,7 +16,11 @@ import (
 // GAPLESS_ variable. Set its Stdin, Dir or more Env, and pass it to [Start].
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Binary(t), args...)
+	return command(Binary(t), args...)
+}
+
+func command(binary string, args ...string) *exec.Cmd {
+	cmd := exec.Command(binary, args...)
 	cmd.Env = environment()
 	return cmd
 }
@@ -50,9 +54,14 @@ func RunInput(t testing.TB, stdin string, args ...string) Result {
 // MustRun is [Run] for a command that has to succeed.
 func MustRun(t testing.TB, args ...string) Result {
 	t.Helper()
-	result := Run(t, args...)
+	return mustRun(t, Command(t, args...))
+}
+
+func mustRun(t testing.TB, cmd *exec.Cmd) Result {
+	t.Helper()
+	result := Start(t, cmd).Wait()
 	if result.Code != 0 {
-		t.Fatalf("gapless %s exited with %d:\n%s", args[0], result.Code, result.Stderr)
+		t.Fatalf("gapless %s exited with %d:\n%s", cmd.Args[1], result.Code, result.Stderr)
 	}
 	return result
 }

@@ -17,8 +17,9 @@ type Relay struct {
 	AdminAddr   string
 	DatabaseURL string
 
-	t     testing.TB
-	flags []string
+	t      testing.TB
+	binary string
+	flags  []string
 }
 
 // NewRelay starts a relay on a new database. See [StartRelay].
@@ -31,7 +32,12 @@ func NewRelay(t testing.TB, flags ...string) *Relay {
 // unless the flags say how to check tokens.
 func StartRelay(t testing.TB, databaseURL string, flags ...string) *Relay {
 	t.Helper()
-	r := &Relay{Addr: FreeAddress(t), AdminAddr: FreeAddress(t), DatabaseURL: databaseURL, t: t, flags: flags}
+	return startRelay(t, Binary(t), databaseURL, flags)
+}
+
+func startRelay(t testing.TB, binary, databaseURL string, flags []string) *Relay {
+	t.Helper()
+	r := &Relay{Addr: FreeAddress(t), AdminAddr: FreeAddress(t), DatabaseURL: databaseURL, t: t, binary: binary, flags: flags}
 	r.start()
 	return r
 }
@@ -55,7 +61,7 @@ func (r *Relay) start() {
 	if !slices.ContainsFunc(r.flags, choosesAuth) {
 		args = append(args, "--no-auth")
 	}
-	r.Process = Start(r.t, Command(r.t, append(args, r.flags...)...))
+	r.Process = Start(r.t, command(r.binary, append(args, r.flags...)...))
 	Eventually(r.t, "the relay to be ready", func() bool { return r.Exited() || r.Ready() })
 	if r.Exited() {
 		r.t.Fatalf("the relay exited with %d before it was ready", r.Wait().Code)
