@@ -4,7 +4,7 @@ PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
 
-.PHONY: help build bundle test-js test test-slow test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-api test-slow test-interop record torture fuzz bench lint cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,6 +30,10 @@ $(JS_PACKAGES): $(JS)/package-lock.json
 	@command -v npm >/dev/null || { echo "Node 20 or later is needed, with npm; install it and run make again." >&2; exit 1; }
 	npm --prefix $(JS) ci --ignore-scripts --no-audit --no-fund
 
+test-api: $(JS_PACKAGES) ## Check that no exported Go name or TypeScript declaration of a release has broken
+	go test -count=1 -tags release -run 'TestAPI|TestRecord$$' ./integration
+	node --test $(JS)/test/declarations.test.js
+
 # Without the race detector, which multiplies the memory that these tests measure.
 test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)
 	go test -count=1 -timeout 20m -parallel 3 -tags slow -run '$(RUN)' ./integration/slow
@@ -48,8 +52,9 @@ fuzz: ## Run each fuzz target for FUZZTIME (5m)
 		echo "$$target"; go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s || exit; \
 	done
 
-record: ## Record what later versions must stay compatible with (RELEASE=v0.1.0)
-	go test -count=1 ./integration -run TestReleasesStayCompatible -record $(or $(RELEASE),$(error name the version, as in RELEASE=v0.1.0))
+record: $(JS_PACKAGES) ## Record what later versions must stay compatible with, once (RELEASE=v0.2.0)
+	go test -count=1 -tags release -run 'TestRecord$$' ./integration -record $(or $(RELEASE),$(error name the version, as in RELEASE=v0.2.0))
+	go test -count=1 -tags release -run 'TestReleasesStayCompatible|TestAPIsOfReleasesStay' ./integration
 
 bench: ## Measure beside JetStream and Centrifugo (ARGS="-workloads bars", or ARGS=-h)
 	@go -C integration/bench run . $(ARGS)

@@ -3,9 +3,6 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -13,41 +10,6 @@ import (
 	"github.com/gapless-relay/gapless/internal/pgtest"
 	"github.com/gapless-relay/gapless/protocol"
 )
-
-// Each dump holds these. The first two are trimmed, and the cursor file is at the third.
-const dumpedEvents = `[
-	{"stream":"old","data":1},
-	{"stream":"old","data":2},
-	{"stream":"orders.eu","key":"order-7","data":{"id":7}},
-	{"stream":"chat.général","data":{"b":1.0,"a":12345678901234567890,"b":"\u0000\ud83d 'é' \\"}},
-	{"stream":"orders.us","data":null}]`
-
-func recordData(t *testing.T, r release) {
-	relay, token := harness.NewRelay(t, "--jwt-secret", harness.Secret), harness.Token(t, "alice", "*")
-	if answer := relay.Post(dumpedEvents, harness.Bearer(token)); answer.Status != http.StatusOK {
-		t.Fatalf("a publish got %+v", answer)
-	}
-	harness.MustRun(t, "trim", "--through", "2", "--database-url", relay.DatabaseURL)
-	harness.MustRun(t, "revoke", "mallory", "--database-url", relay.DatabaseURL)
-	publishInSQL := func(arguments string) {
-		harness.Query[string](t, relay.DatabaseURL, "SELECT gapless.publish("+arguments+")::text")
-	}
-	publishInSQL(`'orders.eu', '"conflicting"', key => 'order-7'`)
-	publishInSQL(`'orders.eu', '"from SQL"'`)
-	scratch := release(t.TempDir())
-	harness.MustRun(t, "sub", "*", "--after", "2", "--count", "1", "--cursor-file", scratch.path("cursor"), "--url", relay.Addr, "--token", token)
-	r.write(t, "cursor", scratch.read(t, "cursor"))
-	r.write(t, "events.jsonl", harness.MustRun(t, "sub", "*", "--after", "2", "--count", "4", "--url", relay.Addr, "--token", token).Stdout)
-	relay.Stop()
-	publishInSQL(`'orders.eu', '"waiting"'`)
-
-	dump := harness.Start(t, exec.Command("pg_dump", "--schema", "gapless", "--column-inserts", "--no-owner", relay.DatabaseURL)).Wait()
-	if dump.Code != 0 {
-		t.Fatalf("pg_dump exited with %d; it must be as new as the tests' Postgres", dump.Code)
-	}
-	// Comments, psql's own commands, and a setting that Postgres 15 lacks.
-	r.write(t, "dump.sql", regexp.MustCompile(`(?m)^(--.*|\\.*|SET transaction_timeout .*)\n+`).ReplaceAllString(dump.Stdout, ""))
-}
 
 func wantDataToOpen(t *testing.T, r release) {
 	databaseURL := pgtest.NewDatabase(t)

@@ -2,12 +2,8 @@ package integration
 
 import (
 	"crypto/sha256"
-	"flag"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,10 +13,10 @@ import (
 
 const releasesDir = "testdata/releases"
 
-var releaseToRecord = flag.String("record", "", "record this `version` in "+releasesDir+", before the tests check it")
-
 // A release is the folder of what one version said and stored.
 type release string
+
+func (r release) name() string { return filepath.Base(string(r)) }
 
 func (r release) path(name string) string { return filepath.Join(string(r), name) }
 
@@ -50,48 +46,22 @@ func recordedReleases(t *testing.T) (releases []release) {
 
 func (r release) version() []int {
 	v := make([]int, 3)
-	_, _ = fmt.Sscanf(filepath.Base(string(r)), "v%d.%d.%d", &v[0], &v[1], &v[2]) // recordRelease checks the name.
+	_, _ = fmt.Sscanf(r.name(), "v%d.%d.%d", &v[0], &v[1], &v[2]) // checkRecordable checks the name.
 	return v
 }
 
 func TestReleasesStayCompatible(t *testing.T) {
 	t.Parallel()
-	if *releaseToRecord != "" {
-		recordRelease(t, *releaseToRecord)
-	}
 	for _, r := range recordedReleases(t) {
 		for name, check := range map[string]func(*testing.T, release){
 			"answers": wantSameAnswers, "data": wantDataToOpen, "migrations": wantSameMigrations,
 		} {
-			t.Run(filepath.Base(string(r))+"/"+name, func(t *testing.T) {
+			t.Run(r.name()+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				check(t, r)
 			})
 		}
 	}
-}
-
-func recordRelease(t *testing.T, version string) {
-	if !regexp.MustCompile(`^v\d+\.\d+\.\d+$`).MatchString(version) {
-		t.Fatalf("%q is not a version; write it as v1.2.3", version)
-	}
-	if tag, err := exec.Command("git", "tag", "--list", version).Output(); err != nil {
-		t.Fatalf("ask git whether %s is tagged: %v", version, err)
-	} else if len(tag) > 0 {
-		t.Fatalf("%s is tagged, so its recording is final; record the next version", version)
-	}
-	r, releases := release(filepath.Join(releasesDir, version)), recordedReleases(t)
-	template := r
-	if !slices.Contains(releases, r) {
-		template = releases[len(releases)-1]
-	}
-	wire := converse(t, template.read(t, "wire.txt"), func(string) {})
-	if err := os.MkdirAll(string(r), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	r.write(t, "wire.txt", wire)
-	r.write(t, "migrations.sha256", migrationSums(t))
-	recordData(t, r)
 }
 
 // migrationSums is in the format of sha256sum.
@@ -110,8 +80,7 @@ func wantSameMigrations(t *testing.T, r release) {
 	now := migrationSums(t)
 	for line := range strings.SplitSeq(strings.TrimSpace(r.read(t, "migrations.sha256")), "\n") {
 		if name := strings.Fields(line)[1]; !strings.Contains(now, line+"\n") {
-			t.Errorf("%s has changed since %s; put it back and add a migration, or if that version is not tagged yet, run: make record RELEASE=%[2]s",
-				name, filepath.Base(string(r)))
+			t.Errorf("%s has changed since %s; put it back, and add a migration", name, r.name())
 		}
 	}
 }
