@@ -2,67 +2,85 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // ErrHasEvents is returned by [Down] when it would destroy events.
 var ErrHasEvents = errors.New("the database holds events")
 
+// outboxVersion is the migration that makes gapless.outbox.
+const outboxVersion = 4
+
 // Down removes the whole schema, or nothing. Unless forced, it refuses with [ErrHasEvents]
 // while the log or the outbox holds any.
 func Down(ctx context.Context, databaseURL string, force bool) (Change, error) {
-	return migrate(ctx, databaseURL, func(db *sql.DB, from int64) ([]string, error) {
-		if from == 0 {
-			return nil, nil
+	return migrate(ctx, databaseURL, func(ctx context.Context, tx pgx.Tx, before Status) (Change, error) {
+		from, err := objectsVersion(ctx, tx, before)
+		if err != nil || from == 0 {
+			return Change{}, err
 		} else if from > latest() {
-			return nil, fmt.Errorf("the schema is at version %d, and this release knows %d; remove it with the release that made it", from, latest())
+			return Change{}, fmt.Errorf("the schema is at version %d, and this release knows %d; remove it with the release that made it", from, latest())
 		}
-		if !force {
-			if err := refuseIfEvents(ctx, db); err != nil {
-				return nil, err
-			}
+		tables := []string{"gapless.log"}
+		if from >= outboxVersion {
+			tables = append(tables, "gapless.outbox")
 		}
-		return undo(ctx, db, steps()[:from])
+		// The first look spares publishers the lock, and the second sees what they committed meanwhile.
+		if err := refuseIfEvents(ctx, tx, tables, force); err != nil {
+			return Change{}, err
+		}
+		if err := lockTables(ctx, tx, tables); err != nil {
+			return Change{}, err
+		}
+		if err := refuseIfEvents(ctx, tx, tables, force); err != nil {
+			return Change{}, err
+		}
+		undone := steps()[:from]
+		slices.Reverse(undone)
+		return Change{From: from, Steps: undone}, undo(ctx, tx, undone)
 	})
 }
 
-// undo runs the steps' Down parts in one transaction. goose would commit each,
-// and leave half a schema when someone's view depends on the first.
-func undo(ctx context.Context, db *sql.DB, applied []string) ([]string, error) {
-	slices.Reverse(applied)
-	script := "SET LOCAL lock_timeout = '10s';"
-	for _, name := range applied {
-		source, _ := files.ReadFile("sql/" + name + ".sql") // the name comes from files
-		_, down, _ := strings.Cut(string(source), "-- +goose Down")
+// lockTables first waits long enough for autovacuum to give way, in a mode that holds up no publisher.
+func lockTables(ctx context.Context, tx pgx.Tx, tables []string) error {
+	_, err := tx.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '3s'; LOCK %[1]s IN SHARE UPDATE EXCLUSIVE MODE;
+		SET LOCAL lock_timeout = %[2]d; LOCK %[1]s`, strings.Join(tables, ", "), lockWait.Milliseconds()))
+	return err
+}
+
+func undo(ctx context.Context, tx pgx.Tx, applied []string) error {
+	var script string
+	for _, step := range applied {
+		_, down := scripts(step)
 		script += down + "\n"
 	}
 	// The schema stays if someone keeps objects of their own in it.
-	_, err := db.ExecContext(ctx, script+`DO $$ BEGIN
+	_, err := tx.Exec(ctx, script+`DO $$ BEGIN
 		DROP TABLE gapless.migrations;
 		BEGIN DROP SCHEMA gapless; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL; END;
 	END $$`)
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "2BP01" {
-		return nil, fmt.Errorf("nothing was removed: %s; drop or change that first", pgErr.Detail)
-	} else if ok && pgErr.Code == "55P03" {
-		return nil, errors.New("nothing was removed: the schema is in use; stop the relays, and end the transactions that have published")
+		return fmt.Errorf("nothing was removed: %s; drop or change that first", pgErr.Detail)
 	}
-	return applied, err
+	return err
 }
 
-func refuseIfEvents(ctx context.Context, db *sql.DB) error {
-	for _, table := range []string{"gapless.log", "gapless.outbox"} {
+func refuseIfEvents(ctx context.Context, tx pgx.Tx, tables []string, force bool) error {
+	if force {
+		return nil
+	}
+	for _, table := range tables {
 		var found bool
-		err := db.QueryRowContext(ctx, "SELECT EXISTS (SELECT FROM "+table+")").Scan(&found)
-		if found {
-			return ErrHasEvents
-		} else if err != nil && !isMissing(err) {
+		if err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+table+")").Scan(&found); err != nil {
 			return err
+		} else if found {
+			return ErrHasEvents
 		}
 	}
 	return nil

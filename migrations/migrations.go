@@ -5,27 +5,20 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
 )
 
 // A released migration is never edited: add another.
 //
 //go:embed sql/*.sql
 var files embed.FS
-
-const connectTimeout = 10 * time.Second
 
 // lockID is "gapless" in ASCII.
 const lockID = 0x6761706c657373
@@ -35,83 +28,62 @@ type Change struct {
 	From, To int64
 	// Steps names the migrations that were applied or undone, in that order.
 	Steps []string
+	// Repaired is set if the schema had been restored without its rows, and [Up]
+	// put back those that it needs.
+	Repaired bool
+	// Revoked describes the rights that [Up] took away, in one line for each role.
+	Revoked []string
 }
 
-// An action returns the names of the migrations that it applied or undid.
-type action func(db *sql.DB, from int64) ([]string, error)
+// An action changes a schema. It may be rolled back and run again.
+type action func(ctx context.Context, tx pgx.Tx, before Status) (Change, error)
 
-// migrate runs one action while no other admin does.
-func migrate(ctx context.Context, databaseURL string, run action) (Change, error) {
-	db, err := open(ctx, databaseURL)
+// migrate runs an action while no other admin does. All of it is one transaction:
+// that works through a pooler, never leaves half a schema, and lets no role use
+// what default privileges give it before that is taken away again.
+func migrate(ctx context.Context, databaseURL string, run action) (change Change, err error) {
+	err = transact(ctx, databaseURL, migrationLimit, func(ctx context.Context, tx pgx.Tx) error {
+		if err := takeLock(ctx, tx); err != nil {
+			return err
+		}
+		before, err := inspect(ctx, tx)
+		if err != nil {
+			return err
+		}
+		change, err = run(ctx, tx, before)
+		return err
+	})
 	if err != nil {
 		return Change{}, err
 	}
-	defer func() { _ = db.Close() }()
-	lock, err := takeLock(ctx, db)
-	if err != nil {
-		return Change{}, err
-	}
-	defer func() { _ = lock.Rollback() }()
-
-	before, err := inspect(ctx, db)
-	if err != nil {
-		return Change{}, err
-	}
-	done, err := run(db, before.Version)
-	if err != nil {
-		return Change{}, err
-	}
-	after, err := inspect(ctx, db)
-	return Change{From: before.Version, To: after.Version, Steps: done}, err
+	return change, nil
 }
 
-// takeLock holds the lock in a transaction of its own. Unlike goose's session
-// lock, that works through a pooler, and covers creating the version table.
-func takeLock(ctx context.Context, db *sql.DB) (*sql.Tx, error) {
-	tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return nil, err
+// takeLock may wait for long, since only other migrations queue behind it.
+func takeLock(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, fmt.Sprintf(
+		`SET LOCAL lock_timeout = '2min'; SELECT pg_advisory_xact_lock(%d); SET LOCAL lock_timeout = %d`, lockID, lockWait.Milliseconds()))
+	if sqlState(err) == lockNotAvailable {
+		return errors.New("another migration has been running for 2 minutes; wait for it to finish, and run this again")
 	}
-	_, err = tx.ExecContext(ctx, fmt.Sprintf(
-		`SET LOCAL lock_timeout = '2min'; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
-		SELECT pg_advisory_xact_lock(%d)`, lockID))
-	if err != nil {
-		_ = tx.Rollback()
-		return nil, fmt.Errorf("wait for another migration to finish: %w", err)
-	}
-	return tx, nil
-}
-
-func open(ctx context.Context, databaseURL string) (*sql.DB, error) {
-	config, err := pgxpool.ParseConfig(databaseURL)
-	if err != nil {
-		// The parser's error may quote a password.
-		return nil, errors.New("the database URL cannot be read; write it as postgres://user:password@host:5432/database, with special characters percent-encoded")
-	}
-	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = connectTimeout
-	}
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // no prepared statements, for poolers
-	if config.ConnConfig.ValidateConnect == nil {
-		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite // of several hosts, the primary
-	}
-	db := stdlib.OpenDB(*config.ConnConfig)
-	if err := db.PingContext(ctx); err != nil {
-		_ = db.Close()
-		return nil, err
-	}
-	return db, nil
+	return err
 }
 
 // steps names every migration. Their versions count from 1 with no hole.
 func steps() []string {
 	names, _ := fs.Glob(files, "sql/*.sql") // the pattern is valid
 	for i, name := range names {
-		names[i] = stepName(name)
+		names[i] = strings.TrimSuffix(path.Base(name), ".sql")
 	}
 	return names
 }
 
-func stepName(file string) string { return strings.TrimSuffix(path.Base(file), ".sql") }
-
 func latest() int64 { return int64(len(steps())) }
+
+// scripts returns the SQL that applies a step, and the SQL that undoes it. The
+// files and the table gapless.migrations are in the format of the tool goose.
+func scripts(step string) (up, down string) {
+	source, _ := files.ReadFile("sql/" + step + ".sql") // the name comes from files
+	up, down, _ = strings.Cut(string(source), "-- +goose Down")
+	return up, down
+}

@@ -2,14 +2,14 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
 )
 
 // Roles names existing database roles to grant access to. Either may be empty.
-// A role that was granted access before keeps it, for new migrations too.
+// A role that was named before keeps its access, for new migrations too.
 type Roles struct {
 	// Relay may run `gapless serve`. It can neither change the schema nor touch a table.
 	Relay string
@@ -17,74 +17,66 @@ type Roles struct {
 	App string
 }
 
-// A privileges lists what one kind of role needs.
-type privileges struct {
-	// mark is a routine that only this kind of role may run.
-	mark   string
-	grants []string
+// A namedRole is a role, quoted for SQL, and what it was named as.
+type namedRole struct {
+	role string
+	kind roleKind
 }
 
-const publishArgs = ", text, text, boolean)"
+// recordedRoles reads the record that later schemas keep.
+const recordedRoles = `
+	SELECT grantee::regrole::text FROM pg_attribute, aclexplode(attacl)
+	WHERE attrelid = 'gapless.named_roles'::regclass AND attname = $1 AND privilege_type = 'SELECT' AND grantee <> 0`
 
-var (
-	relayPrivileges = privileges{mark: "gapless.append", grants: []string{
-		`EXECUTE ON ROUTINE gapless.schema_version, gapless.begin_write, gapless.append, gapless.append_rows, gapless.page,
-			gapless.outbox_since, gapless.drain, gapless.drain_rows, gapless.channel, gapless.broadcast, gapless.trim, gapless.trim_rows,
-			gapless.revocations_since, gapless.status`,
-	}}
-	appPrivileges = privileges{mark: "gapless.cursor", grants: []string{
-		"EXECUTE ON FUNCTION gapless.schema_version, gapless.cursor, gapless.revoke, gapless.publish(text, text" + publishArgs +
-			", gapless.publish(text, json" + publishArgs + ", gapless.publish(text, jsonb" + publishArgs,
-		"SELECT ON gapless.events",
-		"SELECT, DELETE ON gapless.rejected",
-	}}
-)
+// firstReleaseRoles finds the roles that were named to v0.1.0. It gave them the
+// routines below, and never lock_head. Default privileges and grants on all
+// routines give that one too. A role that was named and also got those cannot be
+// told from one that was not named, and has to be named again.
+const firstReleaseRoles = `
+	SELECT grantee::regrole::text FROM pg_proc, aclexplode(proacl)
+	WHERE pronamespace = to_regnamespace('gapless') AND grantee NOT IN (0, proowner)
+	GROUP BY grantee
+	HAVING NOT bool_or(proname = 'lock_head') AND array_agg(proname::text) @> CASE $1::text
+		WHEN 'relay' THEN ARRAY['schema_version', 'append', 'page', 'drain', 'broadcast', 'trim']
+		WHEN 'app' THEN ARRAY['schema_version', 'cursor', 'publish', 'revoke'] END`
 
-func (r Roles) check(ctx context.Context, db *sql.DB) error {
-	for _, role := range []string{r.Relay, r.App} {
-		if role == "" {
-			continue
+// namedRoles returns the roles that are named now, and those that were named to a schema of this version.
+func namedRoles(ctx context.Context, tx pgx.Tx, version int64, now Roles) (named []namedRole, err error) {
+	query := recordedRoles
+	if version <= firstReleaseVersion {
+		query = firstReleaseRoles
+	}
+	for _, given := range []namedRole{{now.Relay, relayKind}, {now.App, appKind}} {
+		rows, _ := tx.Query(ctx, query, given.kind.name)
+		roles, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		if err != nil {
+			return nil, err
 		}
-		var exists bool
-		if err := db.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1)`, role).Scan(&exists); err != nil {
-			return err
-		}
-		if !exists {
-			return fmt.Errorf("the role %q does not exist; create it first, with CREATE ROLE", role)
-		}
-	}
-	return nil
-}
-
-func (r Roles) grant(ctx context.Context, db *sql.DB) error {
-	if err := relayPrivileges.grant(ctx, db, r.Relay); err != nil {
-		return err
-	}
-	return appPrivileges.grant(ctx, db, r.App)
-}
-
-// grant gives the privileges to the named role, and to those that had them.
-func (p privileges) grant(ctx context.Context, db *sql.DB, named string) error {
-	var holders sql.NullString
-	err := db.QueryRowContext(ctx, `
-		SELECT string_agg(grantee::regrole::text, ', ') FROM pg_proc, aclexplode(proacl)
-		WHERE oid = to_regproc($1) AND grantee NOT IN (0, proowner)`, p.mark).Scan(&holders)
-	if err != nil {
-		return err
-	}
-	var grantees []string
-	if holders.Valid {
-		grantees = append(grantees, holders.String)
-	}
-	if named != "" {
-		grantees = append(grantees, pgx.Identifier{named}.Sanitize())
-	}
-	for _, grantee := range grantees {
-		for _, grant := range append([]string{"USAGE ON SCHEMA gapless"}, p.grants...) {
-			if _, err := db.ExecContext(ctx, "GRANT "+grant+" TO "+grantee); err != nil {
-				return fmt.Errorf("grant access to %s: %w", grantee, err)
+		if given.role != "" {
+			quoted, err := findRole(ctx, tx, given.role)
+			if err != nil {
+				return nil, err
 			}
+			roles = append(roles, quoted)
+		}
+		for _, role := range roles {
+			named = append(named, namedRole{role, given.kind})
 		}
 	}
-	return nil
+	return named, nil
+}
+
+func findRole(ctx context.Context, tx pgx.Tx, name string) (quoted string, err error) {
+	err = tx.QueryRow(ctx, `SELECT oid::regrole::text FROM pg_roles WHERE rolname = $1`, name).Scan(&quoted)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return "", fmt.Errorf("the role %q does not exist; create it first, with CREATE ROLE", name)
+	}
+	return quoted, err
+}
+
+// findOwner returns the owner of our tables, quoted, and whether this session has its privileges.
+func findOwner(ctx context.Context, tx pgx.Tx) (owner string, inherited bool, err error) {
+	err = tx.QueryRow(ctx, `SELECT relowner::regrole::text, pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'gapless.meta'::regclass`).
+		Scan(&owner, &inherited)
+	return owner, inherited, err
 }

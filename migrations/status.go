@@ -2,54 +2,88 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A Status compares a database's schema with this release's.
 type Status struct {
-	// Version is the newest migration applied, or 0 if there is no schema.
+	// Version is the newest migration applied, or 0 if there is no schema or no record of one.
 	Version int64
 	// Latest is the newest migration that this release has.
 	Latest int64
-	// Pending names the migrations that [Up] would apply.
+	// Pending names the migrations that [Up] would apply. It is empty if the
+	// server is unfit or the schema lacks its rows, which [Status.Usable] reports.
 	Pending []string
 
 	oldestVersion int64
 	oldestRelease string
+	// unfit says why no schema would work on this server.
+	unfit error
+	// rowsMissing is set for a schema that was restored without its data.
+	rowsMissing bool
 }
 
 // Inspect reads the schema's status. It changes nothing.
-func Inspect(ctx context.Context, databaseURL string) (Status, error) {
-	db, err := open(ctx, databaseURL)
-	if err != nil {
-		return Status{}, err
-	}
-	defer func() { _ = db.Close() }()
-	return inspect(ctx, db)
+func Inspect(ctx context.Context, databaseURL string) (status Status, err error) {
+	err = transact(ctx, databaseURL, inspectLimit, func(ctx context.Context, tx pgx.Tx) error {
+		status, err = inspect(ctx, tx)
+		return err
+	})
+	return status, err
 }
 
-func inspect(ctx context.Context, db *sql.DB) (Status, error) {
-	status := Status{Latest: latest()}
-	err := db.QueryRowContext(ctx, `SELECT coalesce(version, 0), oldest_version, oldest_release FROM gapless.schema_version()`).
-		Scan(&status.Version, &status.oldestVersion, &status.oldestRelease)
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "42501" {
-		return Status{}, fmt.Errorf(
-			"%s; connect as the schema's owner, or have the owner run `gapless migrate up --relay-role` with this role's name", pgErr.Message)
-	} else if err != nil && !isMissing(err) {
+func inspect(ctx context.Context, tx pgx.Tx) (Status, error) {
+	var encoding string
+	if err := tx.QueryRow(ctx, `SHOW server_encoding`).Scan(&encoding); err != nil {
 		return Status{}, err
 	}
-	status.Pending = steps()[min(status.Version, status.Latest):]
+	status := Status{Latest: latest(), unfit: checkServer(majorVersion(tx.Conn()), encoding)}
+	exists, err := hasRoutine(ctx, tx, "schema_version")
+	if exists {
+		err = tx.QueryRow(ctx, `
+			SELECT coalesce(version, 0), coalesce(oldest_version, 0), coalesce(oldest_release, ''), version IS NULL FROM gapless.schema_version()`).
+			Scan(&status.Version, &status.oldestVersion, &status.oldestRelease, &status.rowsMissing)
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == insufficientPrivilege {
+		return Status{}, fmt.Errorf(
+			"%s; connect as the schema's owner, or have the owner run `gapless migrate up --relay-role` with this role's name", pgErr.Message)
+	} else if err != nil {
+		return Status{}, err
+	}
+	if status.unfit == nil && !status.rowsMissing {
+		status.Pending = steps()[min(status.Version, status.Latest):]
+	}
 	return status, nil
+}
+
+func hasRoutine(ctx context.Context, tx pgx.Tx, name string) (exists bool, err error) {
+	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_proc WHERE proname = $1 AND pronamespace = to_regnamespace('gapless'))`, name).Scan(&exists)
+	return exists, err
+}
+
+func checkServer(major int, encoding string) error {
+	switch {
+	case major < 15:
+		return fmt.Errorf("this is Postgres %d; upgrade to 15 or later", major)
+	case encoding != "UTF8":
+		return fmt.Errorf("the database's encoding is %s; use a database created with ENCODING 'UTF8'", encoding)
+	}
+	return nil
 }
 
 // Usable returns nil if this release can run on the schema, and else an error
 // that says what to do.
 func (s Status) Usable() error {
 	switch {
+	case s.unfit != nil:
+		return s.unfit
+	case s.rowsMissing:
+		return errors.New("the gapless schema lacks its own rows, as after a restore of `pg_dump --schema-only`; " +
+			"restore its data too, or run `gapless migrate up` with the same --database-url to start an empty log")
 	case s.Version == 0:
 		return errors.New("the database has no gapless schema; run `gapless migrate up` with the same --database-url")
 	case s.Version < s.Latest:
@@ -60,10 +94,4 @@ func (s Status) Usable() error {
 			s.Version, s.Latest, s.oldestRelease)
 	}
 	return nil
-}
-
-// isMissing reports whether a schema, function or table does not exist.
-func isMissing(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (pgErr.Code == "3F000" || pgErr.Code == "42883" || pgErr.Code == "42P01")
 }

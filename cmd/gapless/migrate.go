@@ -34,6 +34,9 @@ func (c *migrateUpCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return explainDatabase(err)
 	}
+	if change.Repaired {
+		fmt.Println("The schema had been restored without its rows. Put back those that it needs.")
+	}
 	if len(change.Steps) == 0 {
 		fmt.Printf("Nothing to apply: the schema is up to date, at version %d.\n", change.To)
 	} else {
@@ -44,6 +47,12 @@ func (c *migrateUpCmd) Run(ctx context.Context) error {
 	}
 	if c.AppRole != "" {
 		fmt.Printf("Granted %q what an application needs.\n", c.AppRole)
+	}
+	for _, rights := range change.Revoked {
+		fmt.Printf("Revoked from %s.\n", rights)
+	}
+	if len(change.Revoked) > 0 {
+		fmt.Println("Only named roles keep rights. If a relay or an application connects as one of these, name it now with --relay-role or --app-role.")
 	}
 	return nil
 }

@@ -1,0 +1,161 @@
+package migrations
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-relay/gapless/internal/pgconfig"
+)
+
+const (
+	// lockWait is how long a statement may wait for a lock. The application's
+	// publishes queue behind that wait. It is well under the default
+	// deadlock_timeout, so that in a deadlock we give way and the application does not.
+	lockWait = 250 * time.Millisecond
+	// lockPatience is how long a transaction that gets no lock is tried again.
+	lockPatience = time.Minute
+	longestPause = 2 * time.Second
+
+	// These bound one try.
+	inspectLimit   = time.Minute
+	migrationLimit = 15 * time.Minute
+
+	beginTries = 10
+)
+
+const (
+	lockNotAvailable      = "55P03"
+	deadlockDetected      = "40P01"
+	insufficientPrivilege = "42501"
+)
+
+func sqlState(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// transact commits work, under our own timeouts in place of the server's. While
+// work cannot get a lock, it is rolled back and run again after a pause.
+func transact(ctx context.Context, databaseURL string, limit time.Duration, work func(context.Context, pgx.Tx) error) error {
+	config, err := pgconfig.ParseForCommand(databaseURL)
+	if err != nil {
+		return err
+	}
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // no prepared statements, for poolers
+	s := session{config: config.ConnConfig, limit: limit}
+	defer s.close(ctx)
+
+	var inUse error
+	giveUp := time.Now().Add(lockPatience)
+	for pause := lockWait; ; pause = min(2*pause, longestPause) {
+		err := s.try(ctx, work)
+		if err != nil && inUse != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w (%w)", inUse, ctx.Err())
+		} else if state := sqlState(err); state != lockNotAvailable && state != deadlockDetected {
+			return err
+		}
+		if inUse = s.inUse(ctx); time.Now().After(giveUp) {
+			return inUse
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// A session is one connection, which is made again if the server ends it.
+type session struct {
+	config *pgx.ConnConfig
+	limit  time.Duration
+	conn   *pgx.Conn
+}
+
+func (s *session) try(ctx context.Context, work func(context.Context, pgx.Tx) error) error {
+	bounded, cancel := context.WithTimeout(ctx, pgconfig.ConnectBudget(&s.config.Config)+s.limit)
+	defer cancel()
+	tx, err := s.begin(bounded)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback(bounded) }()
+	if err = work(bounded, tx); err == nil {
+		err = tx.Commit(bounded)
+	}
+	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("the database did not finish in %v (%w); check that it and any synchronous standby are running, and run this again", s.limit, err)
+	}
+	return err
+}
+
+// begin tries several times, since the server's timeouts apply until it has worked.
+func (s *session) begin(ctx context.Context) (tx pgx.Tx, err error) {
+	for range beginTries {
+		if s.conn == nil || s.conn.IsClosed() {
+			if s.conn, err = pgx.ConnectConfig(ctx, s.config); isServerTimeout(err) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		if tx, err = s.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: beginQuery(s.conn)}); err == nil {
+			break
+		}
+		s.close(ctx)
+	}
+	return tx, err
+}
+
+// isServerTimeout recognises statement_timeout, idle_session_timeout and transaction_timeout.
+func isServerTimeout(err error) bool {
+	state := sqlState(err)
+	return state == "57014" || state == "57P05" || state == "25P04"
+}
+
+// beginQuery sets nothing beyond the transaction, since behind a pooler the
+// application gets the same backend next. The idle timeout frees our locks if
+// this process freezes.
+func beginQuery(conn *pgx.Conn) string {
+	query := "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;"
+	if majorVersion(conn) >= 17 {
+		query += "SET LOCAL transaction_timeout = 0;"
+	}
+	return query + fmt.Sprintf(`SET LOCAL lock_timeout = %d; SET LOCAL idle_in_transaction_session_timeout = '15s';
+		SET LOCAL search_path = pg_catalog, pg_temp`, lockWait.Milliseconds())
+}
+
+func majorVersion(conn *pgx.Conn) (major int) {
+	_, _ = fmt.Sscanf(conn.PgConn().ParameterStatus("server_version"), "%d", &major) // every server reports it
+	return major
+}
+
+// inUse returns the error for a lock that did not come, and names its holders if it can.
+func (s *session) inUse(ctx context.Context) error {
+	var holders string
+	_ = s.try(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		return tx.QueryRow(ctx, `
+			SELECT coalesce(' by ' || string_agg(holder, ', '), '') FROM (
+				SELECT coalesce('process ' || pid || coalesce(' of the role ' || usename, ''), 'a prepared transaction') AS holder
+				FROM pg_locks JOIN pg_class ON pg_class.oid = relation LEFT JOIN pg_stat_activity USING (pid)
+				WHERE granted AND relnamespace = to_regnamespace('gapless')
+					AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+				GROUP BY 1 ORDER BY min(xact_start) LIMIT 5) oldest`).Scan(&holders)
+	})
+	return fmt.Errorf("nothing was changed: the schema is in use%s; "+
+		"end the open transactions that have published, read or locked it, or wait for a running pg_dump, and run this again", holders)
+}
+
+func (s *session) close(ctx context.Context) {
+	if s.conn != nil {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = s.conn.Close(ctx)
+	}
+}
