@@ -44,10 +44,12 @@ linters:
           files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "!$test"]
           allow:
             - github.com/gapless-relay/gapless/protocol
+            - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/pgconfig
+            - github.com/gapless-relay/gapless/internal/pgpool
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: store, fanout and clientsdk import only protocol, and store also pgconfig
+              desc: store, fanout and clientsdk import only protocol, and store also what connects to Postgres
         no-io:
           files: ["${base-path}/protocol/**", "${base-path}/fanout/**", "!$test"]
           deny:

@@ -139,7 +139,7 @@ type listeningLinks struct {
 func (l *listeningLinks) observe(link *harness.Link, direction harness.Direction, data []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if direction == harness.ToServer && bytes.Contains(data, []byte("LISTEN")) {
+	if direction == harness.ToServer && bytes.Contains(data, []byte("LISTEN")) && !slices.Contains(l.links, link) {
 		if l.links = append(l.links, link); l.holding {
 			link.BlackHole()
 		}

@@ -2,37 +2,46 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
+
+// writeProbeInterval spaces out the probes of a node whose latest append failed.
+const writeProbeInterval = time.Second
 
 // runAppends keeps one append in flight. There is no timer: an idle node commits
 // at once, and a busy one batches whatever came during the last commit.
 func (s *Store) runAppends(ctx context.Context) {
 	w := writer{store: s}
-	recheck := time.AfterFunc(pollInterval, s.appends.due.ring)
+	recheck := time.AfterFunc(writeProbeInterval, s.appends.due.ring)
 	defer recheck.Stop()
 	for s.appends.due.wait(ctx) {
 		batch, owners := s.appends.take(s.config.BatchBytes)
-		if len(batch) == 0 && !s.Health().Writable {
+		if len(batch) > 0 {
+			if err := w.commit(ctx, batch); err != nil {
+				failAll(append(batch, s.appends.abandon(owners)...), unavailable(err))
+			}
+		} else if w.probeRows != nil {
 			w.probe(ctx)
-		} else if len(batch) > 0 && w.commit(ctx, batch) != nil {
-			failAll(append(batch, s.appends.abandon(owners)...))
 		}
-		if !s.Health().Writable {
-			recheck.Reset(pollInterval)
+		if w.probeRows != nil {
+			recheck.Reset(writeProbeInterval)
 		}
 	}
-	failAll(s.appends.close())
+	failAll(s.appends.close(), errUnavailable)
 }
 
 // A writer numbers its calls, so that the database knows a repeated one.
 type writer struct {
 	store *Store
 	seq   int64
+	// probeRows is set from when an append has failed until a write works.
+	probeRows []*Entry
 }
 
 // commit stores and answers the batch. On an error it has answered nothing.
@@ -70,34 +79,51 @@ type appendResult struct {
 }
 
 func (w *writer) call(ctx context.Context, rows []*Entry) (r appendResult, err error) {
-	s, q, began := w.store, w.query(rows, &r), time.Now()
-	err = s.persist(ctx, "append", func(timeout time.Duration) error { return s.run(ctx, s.work, timeout, q) })
-	s.noteWrite(err)
+	s, began := w.store, time.Now()
+	w.seq++
+	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
+		SQL:  `CALL gapless.append($1, $2, $3, $4, $5, $6)`,
+		Args: append([]any{s.node, w.seq}, columns(rows)...),
+		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.takenRows, &r.takenIDs, &r.takenTSs, &r.takenDigests},
+	})
+	if err != nil || r.ts.Valid { // a call that only met taken keys has stored nothing
+		w.noteWrite(rows, err)
+	}
 	if err == nil && r.ts.Valid && s.config.OnCommit != nil {
 		s.config.OnCommit(len(rows), time.Since(began))
 	}
 	return r, err
 }
 
-// probe appends nothing. A node that is out of service gets no publish that could
-// show that it has recovered.
+// probe inserts rows and takes them back. A node that is out of service gets no
+// publish that could show that it has recovered.
 func (w *writer) probe(ctx context.Context) {
-	s := w.store
-	s.noteWrite(s.run(ctx, s.work, queryTimeout, w.query(nil, new(appendResult))))
+	_, err := w.store.lanes.append.RunUntil(ctx, pgpool.Query{
+		SQL: `CALL gapless.try_append($1, $2, $3, $4)`, Args: columns(w.probeRows), Into: []any{nil},
+	}, func(silence time.Duration) bool { return silence >= pgpool.Silence })
+	if !errors.Is(err, pgpool.ErrSilent) { // which would hide a cause that is known
+		w.noteWrite(w.probeRows, err)
+	}
 }
 
-func (w *writer) query(rows []*Entry, r *appendResult) query {
-	w.seq++
-	return query{
-		sql: `CALL gapless.append($1, $2, $3, $4, $5, $6)`,
-		args: []any{
-			w.store.node, w.seq,
-			textArray(rows, func(e *Entry) string { return e.Stream }),
-			textArray(rows, func(e *Entry) string { return e.Key }),
-			textArray(rows, func(e *Entry) string { return e.From }),
-			textArray(rows, func(e *Entry) []byte { return e.Data }),
-		},
-		into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.takenRows, &r.takenIDs, &r.takenTSs, &r.takenDigests},
+func (w *writer) noteWrite(rows []*Entry, err error) {
+	switch {
+	case err == nil:
+		w.probeRows = nil
+	case isStorageFailure(err):
+		w.probeRows = rows // a smaller row might fit where these did not
+	default:
+		w.probeRows = []*Entry{{Stream: "probe", Data: []byte("null")}}
+	}
+	w.store.noteWrite(&w.store.health.append, err)
+}
+
+func columns(rows []*Entry) []any {
+	return []any{
+		textArray(rows, func(e *Entry) string { return e.Stream }),
+		textArray(rows, func(e *Entry) string { return e.Key }),
+		textArray(rows, func(e *Entry) string { return e.From }),
+		textArray(rows, func(e *Entry) []byte { return e.Data }),
 	}
 }
 

@@ -98,18 +98,16 @@ func TestCommitsAreSynchronousWhateverTheDefault(t *testing.T) {
 	}
 }
 
-func TestAnAppendOutlastsAStatementTimeout(t *testing.T) {
+func TestAnAppendThatAnAdminCancelsIsRepeated(t *testing.T) {
 	d := newDatabase(t)
-	holder := d.session()
-	d.setDefault("statement_timeout = '500ms'")
-	n := d.start(Config{})
+	n, holder := d.start(Config{}), d.session()
 	holder.exec(`BEGIN; SELECT gapless.lock_head()`)
 	answers := send(n.NewPublisher(), []Entry{entry("", "1")})
-	attempts := map[string]bool{"": true}
-	eventually(t, "a second attempt", func() bool {
-		attempts[d.text(`SELECT max(query_start) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`)] = true
-		return len(attempts) > 2
-	})
+	for range 2 {
+		eventually(t, "an attempt to cancel", func() bool {
+			return d.text(`SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) == "1"
+		})
+	}
 	holder.exec(`ROLLBACK`)
 	expectAnswers(t, answers, "1")
 	equal(t, "log", d.stored(), "1")

@@ -11,7 +11,7 @@ import (
 )
 
 // PublishEphemeral delivers the entry to this node's sink at once, and then to
-// the other nodes. It calls done, which must not block, once that has succeeded
+// the other nodes, if any. It calls done, which must not block, once that has succeeded
 // or failed; so a caller that bounds what it has waiting bounds the queue too.
 // The entry's Key is not used.
 func (s *Store) PublishEphemeral(entry Entry, done func(protocol.Cursor)) {
@@ -61,6 +61,10 @@ func (q *ephemeralQueue) takeAll(closing bool) []outgoing {
 func (s *Store) runEphemerals(ctx context.Context) {
 	for s.ephemerals.due.wait(ctx) {
 		for waiting := s.ephemerals.takeAll(false); len(waiting) > 0; {
+			if s.peers.alone() {
+				finish(waiting)
+				break
+			}
 			message, n := packEphemerals(waiting, s.config.BatchBytes)
 			if s.broadcast(ctx, split(s.node, message)...) != nil && !s.Health().Reachable {
 				n = len(waiting) // while the database is away, they reach this node alone

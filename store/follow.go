@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -12,6 +13,8 @@ const (
 	// pollInterval bounds the delay that a lost notification causes. An event from
 	// SQL needs a poll, a drain and then another node's poll, all within a second.
 	pollInterval = 400 * time.Millisecond
+	// surveyInterval spares most of a busy node's polls the look at the other nodes.
+	surveyInterval = pollInterval / 2
 	// ownBatches bounds the appends that wait for the follower. It reads any more back.
 	ownBatches = 8
 )
@@ -31,8 +34,9 @@ type follower struct {
 	sink        Sink
 	head, floor protocol.Cursor
 	// target is the database's head as of targetAt, which the sink has yet to reach.
-	target   int64
-	targetAt time.Time
+	target     int64
+	targetAt   time.Time
+	surveyedAt time.Time
 
 	mu sync.Mutex
 	// freshAt is a time such that the sink has every event committed before it.
@@ -55,7 +59,7 @@ func newFollower(s *Store) *follower {
 // CatchUp returns once the sink has every event that was committed before the
 // given time, and knows of every trim and rewind. Callers share their reads.
 func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
-	f, began := s.follower, time.Now()
+	f := s.follower
 	for {
 		f.mu.Lock()
 		fresh, polled := !f.freshAt.Before(asOf), f.polled
@@ -65,7 +69,7 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 		}
 		if s.Health().Reachable {
 			f.due.ring()
-		} else if time.Now().After(s.giveUpAt(began)) {
+		} else if s.awayTooLong() {
 			return errUnavailable
 		}
 		select {
@@ -80,7 +84,7 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r reading // an empty page, for the log's bounds
-	if err := f.store.run(ctx, f.store.work, outageLimit, r.query(protocol.Query{Before: new(int64)})); err != nil {
+	if err := f.store.lanes.follow.Run(ctx, outageLimit, r.query(protocol.Query{Before: new(int64)})); err != nil {
 		return err
 	}
 	f.sink = sink
@@ -140,33 +144,61 @@ func (f *follower) deliver(events []protocol.Event) {
 	}
 }
 
-// poll reads one page past the head.
+// A survey is what a poll learns of the server, beside the log.
+type survey struct {
+	taken      bool
+	now        time.Time
+	holders    []int64
+	queueUsage float64
+}
+
+// poll reads one page past the head. It waits for as long as the answer takes,
+// since a slow link would never finish a read that was begun again.
 func (f *follower) poll(ctx context.Context) {
-	began := time.Now()
+	s, began := f.store, time.Now()
 	var r reading
-	var outboxAge *time.Duration
-	q := r.query(protocol.Query{Patterns: everything, After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: f.store.config.BatchBytes})
-	q.sql, q.into = "SELECT clock_timestamp() - gapless.outbox_since(), "+pageSQL, append([]any{&outboxAge}, q.into...)
-	err := f.store.run(ctx, f.store.work, queryTimeout, q)
+	q := r.query(protocol.Query{Patterns: everything, After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
+	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
+	if seen.taken {
+		q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), " + pageSQL
+		q.Into = append([]any{&seen.now, &seen.holders, &seen.queueUsage}, q.Into...)
+	}
+	_, err := s.lanes.follow.RunUntil(ctx, q, func(silence time.Duration) bool {
+		if silence >= pgpool.Silence {
+			s.noteRead(time.Now().Add(-silence), pgpool.ErrSilent)
+			f.wakeWaiters()
+		}
+		return false
+	})
 	if ctx.Err() != nil {
 		return
 	}
-	f.store.noteReach(began, err)
-	if err == nil {
-		f.apply(r)
-		var waited time.Duration
-		if outboxAge != nil {
-			waited = *outboxAge
-			f.store.outboxDue.ring()
+	defer f.wakeWaiters()
+	s.noteRead(began, err)
+	if err != nil {
+		if pgpool.Code(err) != lockTimeout {
+			s.outbox.voidWatermark()
 		}
-		f.store.noteBacklog(r.head.ID-f.head.ID, waited)
+		return
 	}
+	f.apply(r)
+	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
+	if seen.taken {
+		f.surveyedAt = began
+		s.peers.noteSurvey(began, seen.holders)
+		s.noteLogAhead(aheadOf(seen.now, r.head))
+		s.health.measure(func(figures *Health) { figures.QueueUsage = seen.queueUsage })
+	}
+	f.noteProgress(began, r.head.ID)
+}
 
+func aheadOf(now time.Time, head protocol.Cursor) time.Duration {
+	return max(0, time.UnixMicro(head.TS).Sub(now))
+}
+
+func (f *follower) wakeWaiters() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if err == nil {
-		f.noteProgress(began, r.head.ID)
-	}
 	close(f.polled)
 	f.polled = make(chan struct{})
 }
@@ -175,6 +207,8 @@ func (f *follower) apply(r reading) {
 	if f.head.ID >= r.floor.ID && (!r.afterTS.Valid || r.afterTS.Int64 != f.head.TS) {
 		f.store.log.Error("the log was rewound, by a restore or a failover to a standby that lagged; every client must resume",
 			"was", f.head, "now", r.head)
+		f.store.health.measure(func(figures *Health) { figures.Rewinds++ })
+		f.store.outbox.voidWatermark()
 		f.reset(r)
 		return
 	}
@@ -194,6 +228,8 @@ func (f *follower) apply(r reading) {
 // noteProgress moves freshAt. Under steady load no poll may end at the head, so
 // it is enough to pass a head that an earlier poll saw.
 func (f *follower) noteProgress(began time.Time, databaseHead int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	switch {
 	case f.head.ID >= databaseHead:
 		f.freshAt, f.targetAt = began, time.Time{}

@@ -4,11 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/gapless-relay/gapless/internal/lease"
+	"github.com/gapless-relay/gapless/internal/pgconfig"
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -40,7 +45,7 @@ type listener struct {
 }
 
 func newListener(s *Store, sink Sink) (*listener, error) {
-	config, err := parseURL(cmp.Or(s.config.NotifyURL, s.config.DatabaseURL))
+	config, err := pgconfig.Parse(cmp.Or(s.config.NotifyURL, s.config.DatabaseURL))
 	if err != nil {
 		return nil, err
 	}
@@ -64,14 +69,13 @@ func (l *listener) run(ctx context.Context) {
 }
 
 func (l *listener) setListening(listening bool, cause error) {
-	h := &l.store.health
-	h.mu.Lock()
-	h.listening = listening
-	h.mu.Unlock()
-
+	l.store.peers.noteListening(listening)
+	_, unreachable := errors.AsType[*pgconn.ConnectError](cause)
 	switch {
 	case listening && l.warned:
 		l.store.log.Info("notifications arrive again")
+	case !listening && !l.warned && unreachable:
+		l.store.log.Warn("notifications do not arrive, since the listener cannot connect; retrying", "error", cause)
 	case !listening && !l.warned:
 		l.store.log.Warn("notifications do not arrive: events from other nodes and from SQL wait for a poll, and other nodes' ephemeral events are lost. "+
 			"Behind a transaction pooler such as PgBouncer, set --notify-url to the database's direct address", "error", cause)
@@ -85,7 +89,7 @@ func (l *listener) listen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer hangUp(conn)
+	defer pgpool.HangUp(conn)
 	l.markTried()
 	l.message, l.nextPart = nil, 0
 	l.store.follower.due.ring() // for the hints that were missed
@@ -96,7 +100,7 @@ func (l *listener) listen(ctx context.Context) error {
 	prober.Go(func() { fail(l.probe(ctx, heard)) })
 	defer prober.Wait()
 	defer fail(nil)
-	for {
+	for claimed := false; ; {
 		notification, err := conn.WaitForNotification(ctx)
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
@@ -104,35 +108,47 @@ func (l *listener) listen(ctx context.Context) error {
 		if notification.Channel == wakeChannel && notification.Payload == "revoke" {
 			l.store.revocationsDue.ring()
 		} else if notification.Channel == wakeChannel {
-			l.store.outboxDue.ring()
-		} else if n, ok := parseNotice(notification.Payload); ok {
-			l.handle(n, heard)
+			l.store.outbox.due.ring()
+		} else if n, ok := parseNotice(notification.Payload); ok && n.node != l.store.node {
+			l.handle(n)
+		} else if ok && n.kind == noticeProbe {
+			heard.ring()
+			if !claimed {
+				if err := l.claim(ctx, conn); err != nil {
+					return err
+				}
+				claimed = true
+			}
+			l.setListening(true, nil)
 		}
 	}
 }
 
 func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, l.config.ConnectTimeout+queryTimeout)
-	defer cancel()
-	conn, err := pgx.ConnectConfig(ctx, l.config)
+	conn, err := l.store.pool.Connect(ctx, l.config)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, pgpool.Silence)
+	defer cancel()
 	var channel string
 	if err = conn.QueryRow(ctx, `SELECT gapless.channel()`).Scan(&channel); err == nil {
 		_, err = conn.Exec(ctx, "LISTEN "+wakeChannel+"; LISTEN "+pgx.Identifier{channel}.Sanitize())
 	}
 	if err != nil {
-		hangUp(conn)
+		pgpool.HangUp(conn)
 		return nil, err
 	}
 	return conn, nil
 }
 
-func hangUp(conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+// claim sets up a session that has proved to be ours alone, even if a pooler
+// leads to it. It also marks it, for an admin and for the node that may have to end it.
+func (l *listener) claim(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, pgpool.Silence)
 	defer cancel()
-	_ = conn.Close(ctx) // the socket is closed either way
+	_, err := conn.Exec(ctx, "LISTEN "+wakeChannel+"; "+pgpool.SessionSQL+" "+pgpool.Tag(l.store.node, lease.ListenerPurpose))
+	return err
 }
 
 // probe returns when this node's own notifications stop coming back.
@@ -153,19 +169,18 @@ func (l *listener) probe(ctx context.Context, heard bell) error {
 	}
 }
 
-func (l *listener) handle(n notice, heard bell) {
-	if n.node == l.store.node {
-		if n.kind == noticeProbe {
-			l.setListening(true, nil)
-			heard.ring()
-		}
-		return
-	}
-	l.store.noteCompany()
+// handle takes a notice from another node.
+func (l *listener) handle(n notice) {
+	peers := l.store.peers
+	peers.noteHeard()
 	switch n.kind {
 	case noticeProbe:
 		if n.number == 0 {
-			l.store.hintDue.ring() // so that a newcomer knows at once that it is not alone
+			offer(peers.welcomesDue, n.node)
+		}
+	case noticeWelcome:
+		if n.text == strconv.FormatInt(l.store.node, 10) {
+			offer(peers.welcomes, n.node)
 		}
 	case noticeHint:
 		l.store.follower.due.ring()

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
 )
 
 // A notice is one notification between nodes. On the wire it is
@@ -24,6 +26,7 @@ const (
 	noticeProbe    = "probe" // a node checks that it hears itself
 	noticePart     = "part"  // a piece of a message of ephemeral events
 	noticeLastPart = "last"
+	noticeWelcome  = "welcome" // the text is a node whose first probe has been heard
 
 	// noticeTextBytes leaves room for the header within NOTIFY's 7,999 bytes.
 	noticeTextBytes = 7900
@@ -65,17 +68,32 @@ func (s *Store) broadcast(ctx context.Context, notices ...notice) error {
 	for i, n := range notices {
 		payloads[i] = n.String()
 	}
-	return s.run(ctx, s.work, queryTimeout, query{sql: `SELECT gapless.broadcast($1)`, args: []any{payloads}, into: []any{nil}})
+	_, err := s.lanes.broadcast.RunUntil(ctx,
+		pgpool.Query{SQL: `SELECT gapless.broadcast($1)`, Args: []any{payloads}, Into: []any{nil}},
+		func(silence time.Duration) bool { return silence >= outageLimit || !s.Health().Reachable })
+	if ctx.Err() == nil {
+		s.noteBroadcast(err)
+	}
+	return err
 }
 
-// runHints tells other nodes to read the log. It does so outside the append,
-// because commits that notify take turns across the whole server.
+// runHints tells other nodes to read the log, and welcomes new ones. It does so
+// outside the append, because commits that notify take turns across the whole server.
 func (s *Store) runHints(ctx context.Context) {
-	for s.hintDue.wait(ctx) {
-		if s.alone() {
-			continue
+	for {
+		var n notice
+		select {
+		case <-s.hintDue:
+			if s.peers.alone() {
+				continue
+			}
+			n = notice{kind: noticeHint, node: s.node}
+		case joiner := <-s.peers.welcomesDue:
+			n = notice{kind: noticeWelcome, node: s.node, text: strconv.FormatInt(joiner, 10)}
+		case <-ctx.Done():
+			return
 		}
-		_ = s.broadcast(ctx, notice{kind: noticeHint, node: s.node}) // their next poll makes up for a lost one
+		_ = s.broadcast(ctx, n) // their next poll makes up for a lost one
 		sleep(ctx, hintPause)
 	}
 }

@@ -2,25 +2,181 @@ package store
 
 import (
 	"context"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// runOutbox moves SQL publishes into the log whenever a poll sees some waiting.
-// Any number of nodes may do so at once.
-func (s *Store) runOutbox(ctx context.Context) {
-	for s.outboxDue.wait(ctx) {
-		var taken int64
-		err := s.persist(ctx, "drain the outbox", func(timeout time.Duration) error {
-			return s.run(ctx, s.work, timeout, query{
-				sql: `CALL gapless.drain($1, $2)`, args: []any{protocol.MaxPageEvents, s.config.BatchBytes}, into: []any{&taken},
-			})
-		})
-		if err == nil && taken > 0 {
-			// The poll that delivers these also sees whether more are waiting.
-			s.follower.due.ring()
-			s.hintDue.ring()
+const (
+	// sharedDrainRows is the size of a drain's batches while others append too.
+	sharedDrainRows = 128
+	// sharedFor is how long one append by someone else keeps the batches small.
+	sharedFor = time.Second
+	// fullCheckInterval bounds the wait of a row that a watermark cannot find.
+	fullCheckInterval = time.Minute
+)
+
+// An outbox moves SQL publishes into the log. Any number of nodes may do so at
+// once. Each looks only past its own watermark, which the schema explains.
+type outbox struct {
+	store *Store
+	due   bell
+
+	// Owned by run.
+	head     int64 // after the previous batch of a backlog, or else 0
+	sharedAt time.Time
+
+	mu sync.Mutex
+	// Guarded by mu.
+	mark watermark
+	// void is set if the next drain must not trust the watermark.
+	void      bool
+	drainedAt time.Time
+}
+
+// A watermark has the arguments of gapless.drain_next. The zero one finds every row.
+type watermark struct {
+	server               int64
+	seen                 *string
+	afterSeq, throughSeq int64
+}
+
+func newOutbox(s *Store) *outbox { return &outbox{store: s, due: newBell()} }
+
+// voidWatermark is called when the server may have lost transactions, and so give their ids out again.
+func (o *outbox) voidWatermark() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.void = true
+}
+
+func (o *outbox) run(ctx context.Context) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		if pause := o.drain(ctx); pause > 0 && !sleep(ctx, pause) {
+			return
 		}
+		select {
+		case <-o.due:
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// drain moves one batch, and returns how long to leave the append lock to others.
+func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
+	s, rows := o.store, protocol.MaxPageEvents
+	shared := time.Since(o.sharedAt) < sharedFor
+	if shared {
+		rows = sharedDrainRows
+	}
+	o.mu.Lock()
+	if o.void {
+		o.mark, o.void = watermark{}, false
+	}
+	mark := o.mark
+	o.mu.Unlock()
+
+	var waited *time.Duration
+	var taken, before, after int64
+	took, err := s.lanes.outbox.RunUntil(ctx, pgpool.Query{
+		SQL:  `CALL gapless.drain_next($1, $2, $3, $4, $5, $6)`,
+		Args: []any{rows, s.config.BatchBytes, mark.server, mark.seen, mark.afterSeq, mark.throughSeq},
+		Into: []any{&mark.server, &mark.seen, &mark.afterSeq, &mark.throughSeq, &waited, &taken, &before, &after},
+	}, func(time.Duration) bool { return false })
+	if err != nil {
+		o.noteFailure(ctx, err)
+		return pollInterval
+	}
+	o.noteSuccess(mark, waited)
+
+	backlog := mark.afterSeq < mark.throughSeq
+	if o.head != 0 && taken > 0 && before != o.head {
+		o.sharedAt = time.Now()
+	}
+	o.head = 0
+	if taken > 0 {
+		s.follower.due.ring()
+		s.hintDue.ring()
+		o.due.ring()
+	}
+	switch {
+	case backlog && taken == 0:
+		return pollInterval // another node is working through the same rows
+	case backlog && shared:
+		o.head = after
+		return min(took, pollInterval)
+	case backlog:
+		o.head = after
+	}
+	return 0
+}
+
+func (o *outbox) noteSuccess(mark watermark, waited *time.Duration) {
+	o.mu.Lock()
+	o.mark, o.drainedAt = mark, time.Now()
+	o.mu.Unlock()
+	o.store.noteWrite(&o.store.health.drain, nil)
+	o.noteAge(waited)
+}
+
+func (o *outbox) noteFailure(ctx context.Context, err error) {
+	s, code := o.store, pgpool.Code(err)
+	if ctx.Err() != nil {
+		return
+	}
+	if isStorageFailure(err) || code == readOnly {
+		s.noteWrite(&s.health.drain, err)
+	} else if code != lockTimeout {
+		o.voidWatermark()
+	}
+	// A broken connection is for the follower to report, if it lasts.
+	if code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
+		s.failureLog.Do(func() { s.log.Error("the database failed a request", "request", "drain the outbox", "error", err) })
+	}
+}
+
+func (o *outbox) noteAge(waited *time.Duration) {
+	o.store.health.measure(func(figures *Health) {
+		if figures.OutboxAge = 0; waited != nil {
+			figures.OutboxAge = max(0, *waited)
+		}
+	})
+}
+
+// watch measures the outbox's age while drains are stuck, and now and then
+// makes sure that no row waits behind the watermark.
+func (o *outbox) watch(ctx context.Context) {
+	lane := o.store.lanes.upkeep
+	for checkedAt := time.Now(); sleep(ctx, time.Second); {
+		o.mu.Lock()
+		mark, stuck := o.mark, time.Since(o.drainedAt) > time.Second
+		o.mu.Unlock()
+		args := []any{mark.seen, mark.afterSeq, mark.throughSeq}
+		if stuck {
+			var waited *time.Duration
+			if lane.Run(ctx, outageLimit, pgpool.Query{
+				SQL: `SELECT clock_timestamp() - since FROM gapless.outbox_next(1, 1, $1, $2, $3)`, Args: args, Into: []any{&waited},
+			}) == nil {
+				o.noteAge(waited)
+			}
+		} else if time.Since(checkedAt) > fullCheckInterval {
+			checkedAt = time.Now()
+			o.check(ctx, args)
+		}
+	}
+}
+
+func (o *outbox) check(ctx context.Context, mark []any) {
+	var missed bool
+	err := o.store.lanes.upkeep.Run(ctx, outageLimit, pgpool.Query{SQL: `SELECT gapless.outbox_missed($1, $2, $3)`, Args: mark, Into: []any{&missed}})
+	if err == nil && missed {
+		o.voidWatermark()
 	}
 }

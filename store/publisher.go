@@ -56,13 +56,13 @@ func (s *Store) NewPublisher() *Publisher { return &Publisher{queue: s.appends} 
 // has waiting, and leaves their entries alone from now on.
 func (p *Publisher) Publish(appends ...Append) {
 	if len(appends) > 0 && !p.queue.add(p, appends) {
-		failAll(appends)
+		failAll(appends, errUnavailable)
 	}
 }
 
-func failAll(appends []Append) {
+func failAll(appends []Append, err error) {
 	for _, a := range appends {
-		a.Done(nil, errUnavailable)
+		a.Done(nil, err)
 	}
 }
 

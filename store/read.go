@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -21,14 +22,11 @@ const (
 
 // Page reads one page of history, for a bounded amount of work. It fails with
 // [protocol.CodeCursorExpired] or [protocol.CodeCursorInvalid] if the log does
-// not continue from q.After.
+// not continue from q.After. Reads queue, and small ones do not wait behind large.
 func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, error) {
 	var r reading
-	read := r.query(q)
-	if err := s.persist(ctx, "history", func(timeout time.Duration) error {
-		return s.run(ctx, s.history, timeout, read)
-	}); err != nil {
-		return protocol.Page{}, err
+	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
+		return protocol.Page{}, unavailable(err)
 	}
 	if q.After != nil {
 		if err := q.After.Check(r.floor, r.head, r.afterTS.Int64); err != nil {
@@ -53,7 +51,7 @@ type reading struct {
 const pageSQL = `head_id, head_ts, floor_id, floor_ts, after_ts, next_id, next_ts, more, ids, tss, streams, senders, datas
 	FROM gapless.page($1, $2, $3, $4, $5, $6, $7)`
 
-func (r *reading) query(q protocol.Query) query {
+func (r *reading) query(q protocol.Query) pgpool.Query {
 	names, prefixes := []string{}, []string{}
 	for pattern := range q.Patterns.All() {
 		if prefix, wild := strings.CutSuffix(pattern, "*"); wild {
@@ -62,19 +60,28 @@ func (r *reading) query(q protocol.Query) query {
 			names = append(names, pattern)
 		}
 	}
-	var after *int64
+	var after, before *int64
 	if q.After != nil {
-		after = &q.After.ID
+		after = new(q.After.ID)
 	}
-	return query{
-		sql:  "SELECT " + pageSQL,
-		args: []any{names, prefixes, after, q.Before, q.Reverse, cmp.Or(q.Limit, defaultPageEvents), cmp.Or(q.MaxBytes, pageBytes)},
-		into: []any{
+	if q.Before != nil {
+		before = new(*q.Before)
+	}
+	limit := cmp.Or(q.Limit, defaultPageEvents)
+	return pgpool.Query{
+		SQL:  "SELECT " + pageSQL,
+		Args: []any{names, prefixes, after, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes)},
+		Into: []any{
 			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.nextID, &r.nextTS, &r.more,
 			&r.ids, &r.tss, &r.streams, &r.senders, &r.datas,
 		},
+		// A page costs more with each pattern, and with each event.
+		Class: 100*magnitude(len(names)+len(prefixes)) + magnitude(limit),
 	}
 }
+
+// magnitude grows by one each time that n is four times as large.
+func magnitude(n int) int { return (bits.Len(uint(n)) + 1) / 2 }
 
 func (r *reading) events() []protocol.Event {
 	events := make([]protocol.Event, len(r.ids))

@@ -3,52 +3,68 @@ package store
 import (
 	"context"
 	"time"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
 )
 
-const revocationPoll = time.Second
+const (
+	revocationPoll = time.Second
+	// revocationReload bounds the wait of one that a watermark cannot find, as when
+	// logical replication has brought it from another server.
+	revocationReload = 5 * time.Minute
+)
 
 // Revoke makes every node refuse the subject's tokens that were issued up to
 // this second. It needs no Start.
 func (s *Store) Revoke(ctx context.Context, subject string) error {
-	return s.run(ctx, s.work, outageLimit, query{sql: `SELECT gapless.revoke($1)`, args: []any{subject}, into: []any{nil}})
+	return s.lanes.upkeep.Run(ctx, outageLimit, pgpool.Query{SQL: `SELECT gapless.revoke($1)`, Args: []any{subject}, Into: []any{nil}})
 }
 
-// readRevocations reports what changed since mark, and returns the next mark.
-func (s *Store) readRevocations(ctx context.Context, mark int64) (next int64, err error) {
-	if s.config.OnRevocation == nil {
-		return 0, nil
+// revocations reads each one once, by a watermark like the outbox's.
+type revocations struct {
+	store    *Store
+	server   int64
+	seen     *string // nil to read them all
+	loadedAt time.Time
+}
+
+func (r *revocations) read(ctx context.Context) error {
+	report := r.store.config.OnRevocation
+	if report == nil {
+		return nil
 	}
-	timeout := queryTimeout
-	if mark == 0 {
-		timeout = outageLimit // it reads them all
+	if r.seen == nil || time.Since(r.loadedAt) > revocationReload {
+		r.seen, r.loadedAt = nil, time.Now()
 	}
 	var subjects []string
 	var throughs []int64
-	if err := s.run(ctx, s.work, timeout, query{
-		sql:  `SELECT mark, subjects, throughs FROM gapless.revocations_since($1)`,
-		args: []any{mark}, into: []any{&next, &subjects, &throughs},
-	}); err != nil {
-		return 0, err
+	var seen *string
+	err := r.store.lanes.revocations.Run(ctx, outageLimit, pgpool.Query{
+		SQL:  `SELECT server, seen, subjects, throughs FROM gapless.revocations_after($1, $2)`,
+		Args: []any{r.server, r.seen}, Into: []any{&r.server, &seen, &subjects, &throughs},
+	})
+	if err != nil {
+		r.seen = nil // the server may have crashed, and give out the same transaction ids again
+		return err
 	}
+	r.seen = seen
 	for i, subject := range subjects {
-		s.config.OnRevocation(subject, time.Unix(throughs[i], 0))
+		report(subject, time.Unix(throughs[i], 0))
 	}
-	return next, nil
+	return nil
 }
 
-func (s *Store) runRevocations(ctx context.Context, mark int64) {
+func (r *revocations) run(ctx context.Context) {
 	for failing := false; ; {
 		select {
-		case <-s.revocationsDue:
+		case <-r.store.revocationsDue:
 		case <-time.After(revocationPoll):
 		case <-ctx.Done():
 			return
 		}
-		// After an error the mark is 0, since it may be another server that answers next.
-		var err error
-		mark, err = s.readRevocations(ctx, mark)
+		err := r.read(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			s.log.Warn("new revocations cannot be read; retrying", "error", err)
+			r.store.log.Warn("new revocations cannot be read; retrying", "error", err)
 		}
 		failing = err != nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -27,21 +28,36 @@ type Status struct {
 	// Standbys counts the connected standbys that may be synchronous. To a role
 	// without pg_read_all_stats, every replica may be.
 	Standbys int64
+	// LogAhead is by how much the newest event's time is past the database's clock.
+	LogAhead time.Duration
+	// QueueUsage is the share of the server's notification queue that is in use.
+	QueueUsage float64
+	// StuckBackends has the process ids of the sessions that wait for their client
+	// to read, among those that this role may see.
+	StuckBackends []int32
+	// Nodes counts the nodes that hold a lease.
+	Nodes int64
 }
 
 // Status reads the present figures. It needs no Start.
 func (s *Store) Status(ctx context.Context) (status Status, err error) {
-	err = s.run(ctx, s.work, statusTimeout, query{
-		sql: `SELECT head_id, head_ts, floor_id, floor_ts, bytes, outbox, outbox_age, rejected,
-			(SELECT json_object_agg(name, setting) FROM pg_settings WHERE name IN
-				('fsync', 'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', 'statement_timeout', 'autovacuum')),
-			(SELECT count(*) FROM pg_stat_replication WHERE coalesce(sync_state IN ('sync', 'quorum'), true))
+	var now time.Time
+	err = s.lanes.upkeep.Run(ctx, statusTimeout, pgpool.Query{
+		SQL: `SELECT head_id, head_ts, floor_id, floor_ts, bytes, outbox, outbox_age, rejected,
+			(SELECT json_object_agg(name, reset_val) FROM pg_settings WHERE name IN
+				('fsync', 'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', 'statement_timeout', 'autovacuum',
+				'default_transaction_read_only')),
+			(SELECT count(*) FROM pg_stat_replication WHERE coalesce(sync_state IN ('sync', 'quorum'), true)),
+			clock_timestamp(), pg_notification_queue_usage(), coalesce(cardinality(gapless.lease_holders('0')), 0),
+			ARRAY(SELECT pid FROM pg_stat_activity WHERE wait_event = 'ClientWrite' AND backend_type = 'client backend')
 			FROM gapless.status()`,
-		into: []any{
+		Into: []any{
 			&status.Head.ID, &status.Head.TS, &status.Floor.ID, &status.Floor.TS,
 			&status.Bytes, &status.Outbox, &status.OutboxAge, &status.Rejected, &status.Settings, &status.Standbys,
+			&now, &status.QueueUsage, &status.Nodes, &status.StuckBackends,
 		},
 	})
+	status.LogAhead = aheadOf(now, status.Head)
 	return status, err
 }
 
@@ -56,7 +72,7 @@ func (s *Store) CheckNotifications(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer hangUp(conn)
+	defer pgpool.HangUp(conn)
 	probe := notice{kind: noticeProbe, node: s.node}
 	if err := s.broadcast(ctx, probe); err != nil {
 		return err

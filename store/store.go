@@ -16,8 +16,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/time/rate"
 
+	"github.com/gapless-relay/gapless/internal/lease"
+	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -62,16 +64,19 @@ type Sink interface {
 type Store struct {
 	config Config
 	log    *slog.Logger
-	// node tells this process's appends and notifications from those of others.
-	node int64
-	// History has a pool of its own, so that no number of readers starves appends.
-	work, history *pgxpool.Pool
-	health        health
+	// node tells this process's appends, notifications and lease from those of others.
+	node  int64
+	pool  *pgpool.Pool
+	lanes lanes
+	// failureLog spaces out the lines about failed requests, which come in crowds.
+	failureLog rate.Sometimes
 
+	health         health
+	peers          *peers
 	appends        *appendQueue
 	follower       *follower
+	outbox         *outbox
 	ephemerals     *ephemeralQueue
-	outboxDue      bell
 	hintDue        bell
 	revocationsDue bell
 
@@ -79,35 +84,47 @@ type Store struct {
 	workers sync.WaitGroup
 }
 
+// Each kind of work has a lane of its own, so that no number of readers starves
+// appends, and whatever blocks one kind holds up no other.
+type lanes struct {
+	follow, append, outbox, broadcast, lease, revocations, upkeep, history *pgpool.Lane
+}
+
 const (
 	batchRows    = 4096
-	workConns    = 8 // one for each worker
-	historyConns = 4
+	historySlots = 4
+	// poolSize has one connection for each other lane. With the listener's and the
+	// watchdog's, a node holds at most 13.
+	poolSize = 7 + historySlots
 )
 
 // Open prepares a Store. It does not wait for a connection.
 func Open(config Config) (*Store, error) {
 	config.BatchBytes = cmp.Or(config.BatchBytes, 1<<20)
+	node := rand.Int64()
+	pool, err := pgpool.Open(config.DatabaseURL, node, poolSize)
+	if err != nil {
+		return nil, err
+	}
 	s := &Store{
-		config:         config,
-		log:            cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		node:           rand.Int64(),
+		config: config,
+		log:    cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		node:   node,
+		pool:   pool,
+		lanes: lanes{
+			follow: pool.Lane("follow", 1), append: pool.Lane("append", 1), outbox: pool.Lane("outbox", 1),
+			broadcast: pool.Lane("broadcast", 1), lease: pool.Lane("lease", 1), revocations: pool.Lane("revocations", 1),
+			upkeep: pool.Lane("upkeep", 1), history: pool.Lane("history", historySlots),
+		},
+		failureLog:     rate.Sometimes{Interval: outageLimit},
+		peers:          newPeers(node),
 		appends:        newAppendQueue(),
 		ephemerals:     newEphemeralQueue(),
-		outboxDue:      newBell(),
 		hintDue:        newBell(),
 		revocationsDue: newBell(),
 		stop:           func() {},
 	}
-	s.follower = newFollower(s)
-	var err error
-	if s.work, err = openPool(config.DatabaseURL, workConns); err != nil {
-		return nil, err
-	}
-	if s.history, err = openPool(config.DatabaseURL, historyConns); err != nil {
-		s.work.Close()
-		return nil, err
-	}
+	s.follower, s.outbox = newFollower(s), newOutbox(s)
 	return s, nil
 }
 
@@ -122,23 +139,20 @@ func (s *Store) Start(ctx context.Context, sink Sink) error {
 	if err := s.follower.start(ctx, sink); err != nil {
 		return err
 	}
-	revocationsMark, err := s.readRevocations(ctx, 0)
-	if err != nil {
+	revocations := &revocations{store: s}
+	if err := revocations.read(ctx); err != nil {
 		return err
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	for _, work := range []func(context.Context){
-		s.follower.run, listener.run, s.runAppends, s.runOutbox, s.runHints, s.runEphemerals, s.runRetention,
-		func(ctx context.Context) { s.runRevocations(ctx, revocationsMark) },
+		s.follower.run, listener.run, s.runAppends, s.outbox.run, s.outbox.watch, s.runHints, s.runEphemerals, s.runRetention, revocations.run,
 	} {
 		s.workers.Go(func() { work(running) })
 	}
-	// Ephemeral events sent before this node listens would be missed.
-	select {
-	case <-listener.tried:
-	case <-ctx.Done():
-	}
+	ownLease := lease.New(s.lanes.lease, s.node, s.log)
+	s.join(ctx, listener, ownLease)
+	s.workers.Go(func() { ownLease.Keep(running) })
 	return nil
 }
 
@@ -146,15 +160,5 @@ func (s *Store) Start(ctx context.Context, sink Sink) error {
 func (s *Store) Close() {
 	s.stop()
 	s.workers.Wait()
-	// pgx says goodbye to a server that it has given up on for up to 15 s.
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		s.work.Close()
-		s.history.Close()
-	}()
-	select {
-	case <-closed:
-	case <-time.After(250 * time.Millisecond):
-	}
+	s.pool.Close()
 }

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"time"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
 )
 
 const (
@@ -20,8 +22,8 @@ func (s *Store) Trim(ctx context.Context, through int64, progress func(removed i
 func (s *Store) trim(ctx context.Context, through *int64, keep *time.Duration, progress func(int64)) (removed, floor int64, err error) {
 	for {
 		var step int64
-		if err := s.run(ctx, s.work, trimTimeout, query{
-			sql: `CALL gapless.trim($1, $2, $3)`, args: []any{through, keep, trimRows}, into: []any{&step, &floor},
+		if err := s.lanes.upkeep.Run(ctx, trimTimeout, pgpool.Query{
+			SQL: `CALL gapless.trim($1, $2, $3)`, Args: []any{through, keep, trimRows}, Into: []any{&step, &floor},
 		}); err != nil {
 			return removed, floor, err
 		}

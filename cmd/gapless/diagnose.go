@@ -13,6 +13,8 @@ const (
 	stuckOutbox = 10 * time.Second
 	// longestAppend is how long an append may wait for its turn.
 	longestAppend = 10 * time.Second
+	// stuckQueue is about 80 MB, far more than a listener that reads falls behind.
+	stuckQueue = 0.01
 )
 
 // A warning is something that weakens a promise. Scripts rely on its name.
@@ -25,7 +27,7 @@ type warning struct {
 // diagnose never returns nil, which JSON would show as null.
 func diagnose(status store.Status, unheard error) []warning {
 	return append([]warning{}, slices.Concat(
-		diagnoseBacklog(status), diagnoseNotifications(unheard),
+		diagnoseBacklog(status), diagnoseNotifications(unheard), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
 		diagnoseSwitches(status), diagnoseStandby(status), diagnoseCommit(status), diagnoseTimeout(status),
 	)...)
 }
@@ -49,6 +51,38 @@ func diagnoseNotifications(unheard error) []warning {
 	return []warning{{"notifications",
 		fmt.Sprintf("Notifications do not arrive (%v), so events wait for a poll, and ephemeral ones do not cross nodes.", innermost(unheard)),
 		"Give the database's direct address, not a pooler's, as --notify-url, both here and to serve."}}
+}
+
+func diagnoseQueue(status store.Status) []warning {
+	if status.QueueUsage < stuckQueue {
+		return nil
+	}
+	suspects := "It is a session of pg_stat_activity, in any database, that has run LISTEN and now waits in ClientWrite or is idle in a transaction"
+	if len(status.StuckBackends) > 0 {
+		suspects = fmt.Sprint("The clients of these process ids are not reading: ", status.StuckBackends)
+	}
+	return []warning{{"notification_queue",
+		fmt.Sprintf("The server's notification queue is %.0f%% full, because a listener has stopped reading. "+
+			"At 50%% Gapless stops notifying, and at 100%% every commit that notifies fails.", 100*status.QueueUsage),
+		"End that listener with pg_terminate_backend(pid). " + suspects + "."}}
+}
+
+func diagnoseClock(status store.Status) []warning {
+	if status.LogAhead <= time.Minute {
+		return nil
+	}
+	return []warning{{"clock",
+		fmt.Sprintf("The newest event is dated %s, which is ahead of the database's clock. Times in the log never go back, "+
+			"so --retention removes no new event until after then.", time.UnixMicro(status.Head.TS).UTC().Format(time.RFC3339)),
+		"Correct the database's clock if it is wrong now. Until it catches up, remove old events with `gapless trim --through ID`."}}
+}
+
+func diagnoseReadOnly(status store.Status) []warning {
+	if status.Settings["default_transaction_read_only"] != "on" {
+		return nil
+	}
+	return []warning{{"read_only", "The database is read-only (default_transaction_read_only is on), so nothing can be published.",
+		"Hosts do this when the disk is nearly full. Add space, or free some with `gapless trim`, which still works. Then turn the setting off."}}
 }
 
 func diagnoseSwitches(status store.Status) (found []warning) {
@@ -110,6 +144,6 @@ func diagnoseTimeout(status store.Status) []warning {
 	default:
 		return nil
 	}
-	return []warning{{"statement_timeout", fmt.Sprintf("statement_timeout is %v for this role, so %s.", timeout, harm),
+	return []warning{{"statement_timeout", fmt.Sprintf("statement_timeout is %v for this role. A relay cannot turn it off through a pooler, and there %s.", timeout, harm),
 		"For the relay's role: ALTER ROLE name SET statement_timeout = 0; then restart the relays."}}
 }

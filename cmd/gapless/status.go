@@ -32,6 +32,7 @@ type report struct {
 	OutboxAge     float64   `json:"outbox_age_seconds"`
 	Rejected      int64     `json:"rejected"`
 	Notifications bool      `json:"notifications"`
+	Nodes         int64     `json:"nodes"`
 	Warnings      []warning `json:"warnings"`
 }
 
@@ -70,6 +71,7 @@ func newReport(schemaVersion int64, status store.Status, unheard error) report {
 		OutboxAge:     status.OutboxAge.Seconds(),
 		Rejected:      status.Rejected,
 		Notifications: unheard == nil,
+		Nodes:         status.Nodes,
 		Warnings:      diagnose(status, unheard),
 	}
 }
@@ -92,6 +94,7 @@ func (r report) String() string {
 		{"Outbox", outbox},
 		{"Rejected", r.Rejected},
 		{"Notifications", notifications},
+		{"Nodes", r.Nodes},
 	} {
 		fmt.Fprintf(&text, "%-15s %v\n", row[0], row[1])
 	}

@@ -45,10 +45,15 @@ func (s sink) hub(stats fanout.Stats) {
 
 func (s sink) store(health store.Health) {
 	s.gauge("database_up", "1 while the log can be read.", flag(health.Reachable))
-	s.gauge("database_writable", "0 from when an append has failed until one works.", flag(health.Writable))
+	s.gauge("database_writable", "0 from when a write has failed until one works.", flag(health.Writable))
 	s.gauge("tail_lag_events", "Events that this node had yet to read, at its latest poll.", float64(health.Lag))
-	s.gauge("outbox_age_seconds", "How long the first SQL publish in line had waited, at the latest poll.", health.OutboxAge.Seconds())
+	s.gauge("outbox_age_seconds", "How long the first SQL publish in line had waited, at the latest look.", health.OutboxAge.Seconds())
 	s.gauge("notifications_up", "1 while notifications are known to arrive.", flag(health.Listening))
+	s.counter("broadcast_failures_total", "Notifications for other nodes that could not be sent.", float64(health.BroadcastFailures))
+	s.gauge("notification_queue_usage", "The share of the server's notification queue that is in use.", health.QueueUsage)
+	s.counter("rewinds_total", "Times that the log was found to have lost events.", float64(health.Rewinds))
+	s.gauge("log_ahead_seconds", "By how much the newest event's time is past the database's clock.", health.LogAhead.Seconds())
+	s.gauge("peers", "Other nodes that hold a lease.", float64(health.Peers))
 }
 
 func (s sink) gauge(name, help string, value float64) {

@@ -110,12 +110,16 @@ func (r *Relay) serveReady(w http.ResponseWriter, _ *http.Request) {
 	switch health := r.node.Store.Health(); {
 	case r.node.Stopping():
 		httpapi.WriteError(w, session.ErrStopping)
+	case health.Cause != "":
+		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("%s; see the relay's log", health.Cause))
 	case !health.Reachable:
 		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("the database is unreachable; see the relay's log"))
 	case !health.Writable:
 		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("the database commits nothing; check its disk, its locks and its synchronous standby"))
 	case !health.Listening:
 		httpapi.WriteJSON(w, http.StatusOK, status{"degraded", "notifications do not arrive, so the relay polls; behind a pooler, set --notify-url"})
+	case health.BroadcastFailing:
+		httpapi.WriteJSON(w, http.StatusOK, status{"degraded", "notifications cannot be sent, so other nodes poll; `gapless status` says why"})
 	default:
 		httpapi.WriteJSON(w, http.StatusOK, status{Status: "ok"})
 	}

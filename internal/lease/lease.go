@@ -1,0 +1,134 @@
+// Package lease keeps a node's lease: its claim, by the database's clock, to be
+// running. Other nodes go by it to know who is there, and clean up after a node
+// whose lease has ended.
+package lease
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
+)
+
+const (
+	// Term is how long a lease lasts after each renewal.
+	Term          = 10 * time.Second
+	renewInterval = 2 * time.Second
+	// fullReapInterval bounds the stay of a row that a change of the clock put behind the watermark.
+	fullReapInterval = 10 * time.Minute
+	// ListenerPurpose is in the tag of a node's listening connection.
+	ListenerPurpose = "listener"
+)
+
+// A Lease belongs to one node. Its methods must not run side by side.
+type Lease struct {
+	lane *pgpool.Lane
+	node int64
+	log  *slog.Logger
+
+	// heldSince is when the present run of renewals began. It is zero after one has failed.
+	heldSince time.Time
+	taken     bool
+	// reapedThrough is a watermark: the leases that ended up to then are gone.
+	reapedThrough *time.Time
+	fullReapAt    time.Time
+}
+
+// New returns a lease that is not yet taken.
+func New(lane *pgpool.Lane, node int64, log *slog.Logger) *Lease {
+	return &Lease{lane: lane, node: node, log: log}
+}
+
+// Renew takes the lease, or makes it last for another term.
+func (l *Lease) Renew(ctx context.Context) error {
+	held, err := l.setTerm(ctx, Term)
+	if err != nil {
+		l.heldSince = time.Time{}
+		return err
+	}
+	if l.taken && !held {
+		l.log.Warn("this node's lease had ended, because the node was frozen or could not write to the database; it has a new one")
+	}
+	if !held || l.heldSince.IsZero() {
+		l.heldSince = time.Now()
+	}
+	l.taken = true
+	return nil
+}
+
+func (l *Lease) setTerm(ctx context.Context, term time.Duration) (held bool, err error) {
+	err = l.lane.Run(ctx, pgpool.Silence, pgpool.Query{
+		SQL: `SELECT gapless.renew_lease($1, $2)`, Args: []any{l.node, term}, Into: []any{&held},
+	})
+	return held, err
+}
+
+// Holders returns the nodes whose lease is live, or was within the given time.
+// It returns nil, and not an empty list, if the table is locked.
+func (l *Lease) Holders(ctx context.Context, within time.Duration) (nodes []int64, err error) {
+	err = l.lane.Run(ctx, pgpool.Silence, pgpool.Query{
+		SQL: `SELECT gapless.lease_holders($1)`, Args: []any{-within}, Into: []any{&nodes},
+	})
+	return nodes, err
+}
+
+// Keep renews the lease until the context ends, and then ends it.
+func (l *Lease) Keep(ctx context.Context) {
+	ticker := time.NewTicker(renewInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			l.end(ctx)
+			return
+		}
+		// After an outage every lease has run out, so the others get a term to renew theirs.
+		err := l.Renew(ctx)
+		if err == nil && time.Since(l.heldSince) >= Term {
+			err = l.reap(ctx)
+		}
+		if err != nil {
+			l.log.Debug("the leases could not be updated; retrying", "error", err)
+		}
+	}
+}
+
+func (l *Lease) end(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
+	defer cancel()
+	_, _ = l.setTerm(ctx, 0) // otherwise it runs out
+}
+
+func (l *Lease) reap(ctx context.Context) error {
+	if time.Since(l.fullReapAt) > fullReapInterval {
+		l.reapedThrough, l.fullReapAt = nil, time.Now()
+	}
+	var through time.Time
+	var gone []int64
+	if err := l.lane.Run(ctx, pgpool.Silence, pgpool.Query{
+		SQL: `SELECT reaped_through, gone FROM gapless.reap_leases($1, $2)`, Args: []any{Term, l.reapedThrough}, Into: []any{&through, &gone},
+	}); err != nil {
+		return err
+	}
+	l.reapedThrough = &through
+	for _, node := range gone {
+		ended, err := l.endSessions(ctx, node)
+		l.log.Warn("another node's lease has ended: it was killed, is frozen, or cannot reach the database",
+			"node", node, "sessions_ended", ended, "error", err)
+	}
+	return nil
+}
+
+// endSessions ends the backends of a frozen node that hold a snapshot or the
+// notification queue, or soon will. Over TCP the server does so by itself, but
+// not over a Unix socket. A backend that is committing is left alone.
+func (l *Lease) endSessions(ctx context.Context, node int64) (ended int64, err error) {
+	err = l.lane.Run(ctx, pgpool.Silence, pgpool.Query{
+		SQL: `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE usename = current_user
+			AND (strpos(query, $1) > 0 OR (strpos(query, $2) > 0 AND wait_event = 'ClientWrite'))`,
+		Args: []any{pgpool.Tag(node, ListenerPurpose), pgpool.TagPrefix(node)}, Into: []any{&ended},
+	})
+	return ended, err
+}

@@ -1,0 +1,41 @@
+package pgpool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// SessionSQL sets up a session that is ours alone. The timeouts that an admin
+// chose for the application would end a listener, or a commit's wait for its
+// standby. The TCP settings make the server drop a node that has stopped
+// reading, whose backend would hold a snapshot and the notification queue.
+const SessionSQL = `SELECT set_config(name, value, false) FROM (VALUES
+	('statement_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
+	('idle_in_transaction_session_timeout', '0'), ('lock_timeout', '10s'), ('tcp_user_timeout', '15s'),
+	('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3')
+) wanted(name, value) WHERE current_setting(name, true) IS NOT NULL`
+
+// setUpIfDirect leaves a pooler's sessions alone, since other clients get them
+// next. A pooler gives itself away by making up the process id.
+func setUpIfDirect(ctx context.Context, conn *pgconn.PgConn) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, Silence)
+	defer cancel()
+	for range 10 {
+		err = conn.Exec(ctx, fmt.Sprintf("%s AND pg_backend_pid() = %d", SessionSQL, conn.PID())).Close()
+		if Code(err) != "57014" { // a statement_timeout that is still in force
+			break
+		}
+	}
+	return err
+}
+
+// Code returns the SQLSTATE of an error that the server sent, or else "".
+func Code(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}

@@ -1,0 +1,99 @@
+package pgpool
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	// Silence is how long a statement may bring no byte before its link is in
+	// doubt. A link that is dead without a reset shows in no other way.
+	Silence = 3 * time.Second
+
+	watchInterval = 250 * time.Millisecond
+	// checkInterval follows a look at the server. Each one costs it a session.
+	checkInterval = 2 * time.Second
+	// slowestUpload is in bytes a second. The kernel takes a large statement at
+	// once, so we cannot see how much of it has arrived.
+	slowestUpload = 50_000
+)
+
+// An activity is a statement of ours that the server is working on.
+type activity struct {
+	SQL       string
+	Receiving bool
+}
+
+// watch cuts the connections whose statement was lost, or whose answer was. It
+// asks the server on a new connection, because the old ones may be just as dead.
+// If it cannot ask, it waits: a retry would fare no better.
+func (p *Pool) watch() {
+	for pause := watchInterval; ; {
+		select {
+		case <-time.After(pause):
+		case <-p.open.Done():
+			return
+		}
+		pause = watchInterval
+		suspects := p.silentCalls()
+		if len(suspects) == 0 {
+			continue
+		}
+		if activities, err := p.activities(); err == nil {
+			for _, c := range suspects {
+				if !c.cutIfLost(activities) {
+					pause = checkInterval
+				}
+			}
+		}
+	}
+}
+
+func (p *Pool) silentCalls() (silent []*call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, lane := range p.lanes {
+		silent = append(silent, lane.calls()...)
+	}
+	return slices.DeleteFunc(silent, func(c *call) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return !c.inDoubtLocked()
+	})
+}
+
+func (c *call) inDoubtLocked() bool { return c.link != nil && c.silenceLocked() >= Silence }
+
+// activities leaves out a backend that waits to write: on a sound link, we would be reading.
+func (p *Pool) activities() ([]activity, error) {
+	conn, err := p.Connect(p.open, p.config)
+	if err != nil {
+		return nil, err
+	}
+	defer HangUp(conn)
+	ctx, cancel := context.WithTimeout(p.open, Silence)
+	defer cancel()
+	rows, _ := conn.Query(ctx, `SELECT query, wait_event IS NOT DISTINCT FROM 'ClientRead' FROM pg_stat_activity
+		WHERE state = 'active' AND wait_event IS DISTINCT FROM 'ClientWrite' AND strpos(query, $1) > 0`, TagPrefix(p.node))
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[activity])
+}
+
+func (c *call) cutIfLost(activities []activity) (cut bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.inDoubtLocked() {
+		return false
+	}
+	mayBeUploading := c.silenceLocked() < Silence+time.Duration(c.link.written.Load())*time.Second/slowestUpload
+	if slices.ContainsFunc(activities, func(a activity) bool {
+		return strings.HasSuffix(a.SQL, c.tag) && (mayBeUploading || !a.Receiving)
+	}) {
+		return false
+	}
+	_ = c.link.Close() // the statement fails, and says why
+	return true
+}

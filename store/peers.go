@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gapless-relay/gapless/internal/lease"
+)
+
+const (
+	// surveyLife is how long a node goes by the list of lease holders that it last read.
+	surveyLife = time.Second
+	// mostWelcomes bounds both the welcomes that a node owes and those that it remembers.
+	mostWelcomes = 64
+)
+
+// peers decides whether a node is alone, and so need not notify anyone.
+//
+// A wrong yes loses ephemeral events, so it takes two kinds of proof. A recent
+// survey must show no lease but the node's own. And the node must have listened
+// for longer than the time between probes, and heard nobody: a node of v0.1.0
+// holds no lease, nor does one that cannot write.
+//
+// A node that joins takes its lease, and is ready once every holder has welcomed
+// it or their surveys have gone stale. After that none of them thinks itself alone.
+type peers struct {
+	node int64
+	// welcomesDue holds the nodes that have just joined.
+	welcomesDue chan int64
+	// welcomes holds the nodes that have welcomed this one.
+	welcomes chan int64
+
+	mu sync.Mutex
+	// Guarded by mu.
+	holders        []int64
+	surveyedAt     time.Time
+	heardAt        time.Time
+	listeningSince time.Time // zero while notifications do not arrive
+}
+
+func newPeers(node int64) *peers {
+	return &peers{node: node, welcomesDue: make(chan int64, mostWelcomes), welcomes: make(chan int64, mostWelcomes)}
+}
+
+func (p *peers) alone() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.holders) == 1 && p.holders[0] == p.node && time.Since(p.surveyedAt) < surveyLife &&
+		!p.listeningSince.IsZero() && time.Since(p.listeningSince) > probeInterval+time.Second && time.Since(p.heardAt) > lease.Term
+}
+
+func (p *peers) figures() (listening bool, others int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	others = len(p.holders)
+	if slices.Contains(p.holders, p.node) {
+		others--
+	}
+	return !p.listeningSince.IsZero(), others
+}
+
+// noteSurvey records the holders that a query saw, which began at the given time.
+func (p *peers) noteSurvey(began time.Time, holders []int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.surveyedAt, p.holders = began, holders
+}
+
+// noteHeard records a notification from another node.
+func (p *peers) noteHeard() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.heardAt = time.Now()
+}
+
+func (p *peers) noteListening(listening bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !listening {
+		p.listeningSince = time.Time{}
+	} else if p.listeningSince.IsZero() {
+		p.listeningSince = time.Now()
+	}
+}
+
+// offer drops the node if the queue is full. A joiner without its welcome only waits longer.
+func offer(queue chan<- int64, node int64) {
+	select {
+	case queue <- node:
+	default:
+	}
+}
+
+// join returns once this node would hear every other's ephemeral events, or has failed to listen.
+func (s *Store) join(ctx context.Context, listener *listener, own *lease.Lease) {
+	select {
+	case <-listener.tried:
+	case <-ctx.Done():
+		return
+	}
+	_ = own.Renew(ctx) // a node with no lease is still known by its probes
+	stale := time.After(surveyLife)
+	// A node may act on its own lease for a little longer than it lasts.
+	awaited, err := own.Holders(ctx, 2*surveyLife)
+	known := err == nil && awaited != nil
+	for welcomer := s.node; ; {
+		awaited = slices.DeleteFunc(awaited, func(node int64) bool { return node == welcomer })
+		if len(awaited) == 0 && known {
+			return
+		}
+		select {
+		case welcomer = <-s.peers.welcomes:
+		case <-stale:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}

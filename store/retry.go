@@ -1,0 +1,90 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/protocol"
+)
+
+// outageLimit is how long requests wait for a database that is away.
+const outageLimit = 10 * time.Second
+
+// awayTooLong reports whether the database has been unreachable for the whole limit.
+func (s *Store) awayTooLong() bool {
+	s.health.mu.Lock()
+	defer s.health.mu.Unlock()
+	return s.health.read.err != nil && time.Since(s.health.read.since) >= outageLimit
+}
+
+// retry repeats a query that is safe to repeat, until it works or the database
+// has failed for too long. A wait in a lane that is moving is no failure.
+func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgpool.Query) error {
+	var failingSince time.Time
+	failedTooLong := func() bool {
+		return s.awayTooLong() || !failingSince.IsZero() && time.Since(failingSince) >= outageLimit
+	}
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		took, err := lane.RunUntil(ctx, q, func(silence time.Duration) bool {
+			return silence >= outageLimit || s.awayTooLong() || silence >= time.Second && failedTooLong()
+		})
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if failingSince.IsZero() {
+			failingSince = time.Now().Add(-took)
+		}
+		if errors.Is(err, pgpool.ErrSilent) || failedTooLong() {
+			if s.Health().Reachable { // otherwise the outage is already in the log
+				s.failureLog.Do(func() { s.log.Error("the database failed a request", "request", what, "error", err) })
+			}
+			return err
+		}
+		if !sleep(ctx, pause) {
+			return err
+		}
+	}
+}
+
+// causeOf names a failure that has a remedy, or returns "". The error's own text
+// can name hosts and roles, so that is only for the relay's log.
+func causeOf(err error) string {
+	switch pgpool.Code(err) {
+	case readOnly:
+		return "the database is read-only"
+	case "53100":
+		return "the database's disk is full"
+	case "53300":
+		return "the database has no connection to spare"
+	case lockTimeout:
+		return "one of Gapless's tables is locked"
+	}
+	return ""
+}
+
+// These are SQLSTATEs.
+const (
+	lockTimeout = "55P03"
+	readOnly    = "25006"
+)
+
+// isStorageFailure reports whether the server lacks a resource, or could not use its disk.
+func isStorageFailure(err error) bool {
+	code := pgpool.Code(err)
+	return code != "53300" && (strings.HasPrefix(code, "53") || strings.HasPrefix(code, "58"))
+}
+
+// unavailable is what a client hears of a failure.
+func unavailable(err error) error {
+	if cause := causeOf(err); cause != "" {
+		return protocol.CodeUnavailable.Errorf("%s; %s", cause, retryAdvice)
+	}
+	return errUnavailable
+}
+
+const retryAdvice = "try again, and send unanswered publishes again in order, with the same keys"
+
+var errUnavailable = protocol.CodeUnavailable.Errorf("the relay cannot reach its database; %s", retryAdvice)
