@@ -24,6 +24,7 @@ linters:
     # Imports point one way: protocol and migrations at the bottom; store, fanout
     # and clientsdk on protocol alone; internal on those; cmd and integration on top.
     # internal/pgconfig is below them all, for the two that connect to Postgres.
+    # internal/memory is below fanout, which shares its budget with the transports.
     depguard:
       rules:
         base:
@@ -41,15 +42,16 @@ linters:
               desc: migrations imports only pgconfig
         on-protocol:
           list-mode: lax
-          files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "!$test"]
+          files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "${base-path}/internal/memory/**", "!$test"]
           allow:
             - github.com/gapless-relay/gapless/protocol
             - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool
+            - github.com/gapless-relay/gapless/internal/memory
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: store, fanout and clientsdk import only protocol, and store also what connects to Postgres
+              desc: these import only protocol, store also what connects to Postgres, and fanout also memory
         no-io:
           files: ["${base-path}/protocol/**", "${base-path}/fanout/**", "!$test"]
           deny:

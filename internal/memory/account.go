@@ -1,0 +1,150 @@
+package memory
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/gapless-relay/gapless/protocol"
+)
+
+// ErrFull refuses a request for which no room could be made.
+var ErrFull = protocol.CodeUnavailable.Errorf("this node is short of memory; try again later, add a node, or raise --memory")
+
+const (
+	// smallBytes is the most that a request may need and still use the reserve.
+	smallBytes = 64 << 10
+	// A client may add to its backlog while that is at most one part in so many of what is free.
+	backlogParts = 128
+	// A connection may grow to one part in so many of the room left for connections.
+	connectionParts = 8
+)
+
+// An Account is the pinned memory of one client: a connection or an HTTP request.
+//
+// Its backlog, of publishes and unread answers, may be a fixed fraction of what is
+// free. So the bound falls as the budget fills, stops the clients with the largest
+// backlogs first, and never stops one that has none. Network switches share their
+// buffers this way, as "dynamic thresholds". It needs no list of who holds what.
+type Account struct {
+	budget *Budget
+	evict  func()
+
+	held [Uses]atomic.Int64
+	// shared is the size of the large event being written, which others may hold too.
+	shared atomic.Int64
+	// These run while a read or a write waits for the client.
+	reading, writing stopwatch
+	// evicted is guarded by the budget's mu.
+	evicted bool
+}
+
+// Open returns an account, which the caller must close. evict is called at most
+// once, if the client has stalled on memory that others need. It must lead to the close.
+func (b *Budget) Open(evict func()) *Account {
+	a := &Account{budget: b, evict: evict}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.accounts[a] = struct{}{}
+	return a
+}
+
+// Close gives back all that the account holds. It must not be used again.
+func (a *Account) Close() {
+	for use := range Uses {
+		a.budget.Add(use, -int(a.held[use].Swap(0)))
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	delete(a.budget.accounts, a)
+}
+
+// Add counts bytes without asking, or gives them back if negative. It is for what
+// is small, or stands in for bytes that were asked for.
+func (a *Account) Add(use Use, bytes int) {
+	if bytes != 0 {
+		a.held[use].Add(int64(bytes))
+		a.budget.Add(use, bytes)
+	}
+}
+
+// TryTake counts the bytes if the account may have them now.
+func (a *Account) TryTake(use Use, bytes int) bool { return a.tryTake(claim{use, bytes, bytes}) }
+
+// Take counts the bytes once the account may have them. It waits for the account's
+// own backlog for as long as that takes, but for others only [maxWait], and then
+// fails with [ErrFull].
+func (a *Account) Take(ctx context.Context, use Use, bytes int) error {
+	return a.take(ctx, claim{use, bytes, bytes})
+}
+
+// A claim asks for bytes. It is granted only while need bytes are free, which is
+// more if the claimant must come back for more before it can give any back.
+type claim struct {
+	use         Use
+	bytes, need int
+}
+
+func (a *Account) take(ctx context.Context, c claim) error {
+	if a.tryTake(c) {
+		return nil
+	}
+	return a.budget.wait(ctx, a, c)
+}
+
+func (a *Account) tryTake(c claim) bool {
+	if a.overShare(c) || a.budget.lack(c) > 0 {
+		return false
+	}
+	a.Add(c.use, c.bytes)
+	a.budget.relieve()
+	return true
+}
+
+// overShare spares writes, since the writer is who clears a backlog of answers.
+func (a *Account) overShare(c claim) bool {
+	return c.use != Writes && a.held[Publishes].Load()+a.held[Answers].Load() > max(0, a.budget.free())/backlogParts
+}
+
+// lack returns how many more bytes must be free for the claim.
+func (b *Budget) lack(c claim) int64 {
+	if c.need > smallBytes {
+		return int64(c.need) + b.reserve - b.free()
+	}
+	return int64(c.need) - b.free()
+}
+
+// Admit counts a connection or a subscription, if there is room. These last, so
+// there is no waiting for them. The connections that hold the most are refused first.
+func (a *Account) Admit(bytes int) bool {
+	b := a.budget
+	room := b.connectionLimit - b.connectionLimit/32 - b.Used(Connections)
+	if a.held[Connections].Load()+int64(bytes) > room/connectionParts || b.lack(claim{need: bytes}) > 0 {
+		return false
+	}
+	a.Add(Connections, bytes)
+	b.relieve()
+	return true
+}
+
+// Share counts a large event under [Writes] until release is called. However many
+// accounts write it, the budget counts it once.
+func (a *Account) Share(event []byte) (release func()) {
+	a.share(event, 1)
+	a.budget.relieve()
+	return func() { a.share(event, -1) }
+}
+
+func (a *Account) share(event []byte, change int) {
+	b, key := a.budget, &event[0]
+	a.shared.Add(int64(change * cap(event)))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.sharers[key]
+	b.sharers[key] += change
+	if before == 0 {
+		b.Add(Writes, cap(event))
+	} else if before+change == 0 {
+		b.Add(Writes, -cap(event))
+		delete(b.sharers, key)
+	}
+}

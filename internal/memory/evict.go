@@ -1,0 +1,86 @@
+package memory
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// stallTime is how long one read or write may wait for a client, before that
+// client counts as stalled.
+const stallTime = time.Second
+
+// Write runs a write to the client, and notes for how long it waits.
+func (a *Account) Write(write func() error) error {
+	a.writing.start()
+	defer a.writing.stop()
+	return write()
+}
+
+// Stalled reports whether the client is keeping a write, or the read of a large message, waiting.
+func (a *Account) Stalled() bool { return max(a.reading.elapsed(), a.writing.elapsed()) >= stallTime }
+
+// transient returns what the account holds beside the connection itself.
+func (a *Account) transient() int64 {
+	bytes := a.shared.Load()
+	for use := Requests; use < Uses; use++ {
+		bytes += a.held[use].Load()
+	}
+	return bytes
+}
+
+// evictStalled is the last resort, for when so many clients have stalled that the
+// little each one holds fills the budget. It ends those that hold the most.
+func (b *Budget) evictStalled(wanted int64) {
+	for _, a := range b.pickStalled(wanted) {
+		a.evict()
+	}
+}
+
+func (b *Budget) pickStalled(wanted int64) (picked []*Account) {
+	type candidate struct {
+		account *Account
+		bytes   int64
+	}
+	var candidates []candidate
+	var stalledBytes int64
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for a := range b.accounts {
+		if a.evicted {
+			wanted -= a.transient() // on its way back
+		} else if a.Stalled() {
+			c := candidate{a, a.transient()}
+			candidates, stalledBytes = append(candidates, c), stalledBytes+c.bytes
+		}
+	}
+	slices.SortFunc(candidates, func(x, y candidate) int { return cmp.Compare(y.bytes, x.bytes) })
+	// When publishes have filled the budget, a few stalled readers are not to blame.
+	blameless := (b.pinned.Load() - b.Used(Connections)) / 4
+	for _, c := range candidates {
+		if wanted <= 0 || stalledBytes <= blameless {
+			break
+		}
+		c.account.evicted, picked = true, append(picked, c.account)
+		wanted, stalledBytes = wanted-c.bytes, stalledBytes-c.bytes
+	}
+	return picked
+}
+
+// epoch lets a time fit an atomic integer, and stay monotonic.
+var epoch = time.Now()
+
+// A stopwatch holds the time of its start, or 0 while it is stopped.
+type stopwatch struct{ started atomic.Int64 }
+
+func (w *stopwatch) start() { w.started.Store(int64(time.Since(epoch))) }
+func (w *stopwatch) stop()  { w.started.Store(0) }
+
+func (w *stopwatch) elapsed() time.Duration {
+	started := w.started.Load()
+	if started == 0 {
+		return 0
+	}
+	return time.Since(epoch) - time.Duration(started)
+}
