@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -52,6 +53,8 @@ func stalledInRepair(relay *harness.Relay, token string) *harness.Client {
 // wantPartOfBacklog checks that ids run on from first, and stop short of the end.
 func wantPartOfBacklog(t *testing.T, what string, ids []int64, first int64) {
 	t.Helper()
+	// A reader whose token still lasts may get the ephemeral event that is meant for another's check.
+	ids = slices.DeleteFunc(ids, func(id int64) bool { return id < 0 })
 	last := first + int64(len(ids)) - 1
 	if wantIDs(t, what, ids, idRange(first, last)); last >= backlogEvents {
 		t.Errorf("%s got the whole backlog, though its access had ended", what)
