@@ -66,5 +66,6 @@ func (h *Hub) prepend(events []*Event) bool {
 	}
 	h.ring.prepend(base, events)
 	h.ring.cut(h.floor)
+	h.countRingLocked()
 	return len(events) > 0
 }

@@ -3,9 +3,11 @@ package fanout
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -21,8 +23,11 @@ var errClosed = errors.New("the connection is closed")
 // A Conn is one client's subscriptions and send buffer.
 type Conn struct {
 	// Fixed.
-	hub   *Hub
-	ready chan struct{}
+	hub     *Hub
+	account *memory.Account
+	// ownsAccount is set if the account closes with the connection.
+	ownsAccount bool
+	ready       chan struct{}
 
 	// Under the hub's lock.
 	touched bool
@@ -36,6 +41,8 @@ type Conn struct {
 	turns []*subscription
 	// page is the one piece of history that the connection holds, if any.
 	page *page
+	// pageCost is what the budget has been charged for it.
+	pageCost int
 	// reading and stopRead are set while the page is being read from the log.
 	reading   *subscription
 	stopRead  context.CancelFunc
@@ -47,7 +54,14 @@ type Conn struct {
 
 // Open returns a new connection, which the caller must close.
 func (h *Hub) Open() *Conn {
-	c := &Conn{hub: h, ready: make(chan struct{}, 1), subs: map[int64]*subscription{}}
+	c := h.OpenFor(h.budget.Open(func() {}))
+	c.ownsAccount = true
+	return c
+}
+
+// OpenFor is [Hub.Open] for the relay, whose client has an account in [Config.Budget].
+func (h *Hub) OpenFor(account *memory.Account) *Conn {
+	c := &Conn{hub: h, account: account, ready: make(chan struct{}, 1), subs: map[int64]*subscription{}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.conns[c] = struct{}{}
@@ -57,38 +71,38 @@ func (h *Hub) Open() *Conn {
 // Close drops the subscriptions and all that is queued. It reports whether the
 // connection was still open.
 func (c *Conn) Close() bool {
-	h := c.hub
+	h, subs := c.hub, c.end(errClosed)
 	h.mu.Lock()
 	_, open := h.conns[c]
 	delete(h.conns, c)
-	c.end(errClosed)
+	h.unindexLocked(subs)
 	h.mu.Unlock()
 	c.reads.Wait()
+	if open && c.ownsAccount {
+		c.account.Close()
+	}
 	return open
 }
 
-// end needs the hub's lock.
-func (c *Conn) end(cause error) {
+// end removes all subscriptions, and returns them to be taken out of the index.
+func (c *Conn) end(cause error) []*subscription {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err == nil {
 		c.err = cause
 	}
-	for c.queue.len() > 0 {
-		c.queue.pop()
-	}
-	c.turns = nil
-	for _, sub := range c.subs {
-		c.remove(sub)
-	}
+	subs := slices.Collect(maps.Values(c.subs))
+	c.removeLocked(subs)
 	c.wake()
+	return subs
 }
 
 // Unsubscribe drops a subscription and all that is queued for it. It reports
 // whether there was one.
 func (c *Conn) Unsubscribe(id int64) bool {
-	defer c.lockBoth()()
+	c.mu.Lock()
 	sub, ok := c.subs[id]
+	c.mu.Unlock()
 	if ok {
 		c.remove(sub)
 	}
@@ -98,14 +112,17 @@ func (c *Conn) Unsubscribe(id int64) bool {
 // Restrict drops, like [Conn.Unsubscribe], each subscription that check refuses,
 // and returns the refusals by id. check must not block.
 func (c *Conn) Restrict(check func(protocol.Patterns) error) map[int64]error {
-	defer c.lockBoth()()
+	c.mu.Lock()
+	subs := slices.Collect(maps.Values(c.subs))
+	c.mu.Unlock()
 	refusals := map[int64]error{}
-	for id, sub := range c.subs {
+	var refused []*subscription
+	for _, sub := range subs {
 		if err := check(sub.patterns); err != nil {
-			refusals[id] = err
-			c.remove(sub)
+			refusals[sub.id], refused = err, append(refused, sub)
 		}
 	}
+	c.remove(refused...)
 	return refusals
 }
 
@@ -123,33 +140,65 @@ func (c *Conn) Has(id int64) bool {
 	return c.subs[id] != nil
 }
 
-// remove needs both locks.
-func (c *Conn) remove(sub *subscription) {
-	if sub.state == removed {
-		return
-	}
-	sub.enter(removed)
-	delete(c.subs, sub.id)
-	c.patterns -= sub.patterns.Len()
-	c.hub.index.remove(sub)
-	c.hub.counters.subscriptions.Add(-1)
+// remove takes the hub's lock only for the index. Until then the hub may still
+// offer events to the subscriptions, which take none.
+func (c *Conn) remove(subs ...*subscription) {
+	c.mu.Lock()
+	c.removeLocked(subs)
+	c.mu.Unlock()
+	c.hub.unindex(subs)
+}
 
-	c.queue.purge(sub)
-	c.settleBudget()
-	c.turns = slices.DeleteFunc(c.turns, func(s *subscription) bool { return s == sub })
-	if c.page != nil && c.page.sub == sub {
+// removeLocked passes over the queue once, however many subscriptions go.
+func (c *Conn) removeLocked(subs []*subscription) {
+	queued := 0
+	for _, sub := range subs {
+		if sub.state == removed {
+			continue
+		}
+		sub.enter(removed)
+		delete(c.subs, sub.id)
+		c.patterns -= sub.patterns.Len()
+		c.account.Add(memory.Connections, -sub.cost)
+		c.hub.counters.subscriptions.Add(-1)
+		queued += sub.queued
+	}
+	if queued > 0 {
+		c.queue.purge(func(en entry) bool { return en.sub.state == removed })
+	}
+	c.turns = slices.DeleteFunc(c.turns, func(s *subscription) bool { return s.state == removed })
+	if c.page != nil && c.page.sub.state == removed {
 		c.page = nil
 		c.wake() // it is someone else's turn
-	} else if c.reading == sub {
+	} else if c.reading != nil && c.reading.state == removed {
 		c.stopRead()
+	}
+	c.settleBudget()
+}
+
+func (h *Hub) unindex(subs []*subscription) {
+	if len(subs) > 0 {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.unindexLocked(subs)
 	}
 }
 
-func (c *Conn) settleBudget() {
-	if c.queue.freed != 0 {
-		c.hub.queuedBytes.Add(-int64(c.queue.freed))
-		c.queue.freed = 0
+func (h *Hub) unindexLocked(subs []*subscription) {
+	for _, sub := range subs {
+		h.index.remove(sub)
 	}
+}
+
+// settleBudget follows any change to the page, and any removal from the queue.
+func (c *Conn) settleBudget() {
+	cost := 0
+	if p := c.page; p != nil {
+		cost = p.bytes + len(p.events)*(eventOverhead-frameBytes)
+	}
+	c.hub.budget.Add(memory.Replays, cost-c.pageCost)
+	c.hub.budget.Add(memory.Queues, -c.queue.freed)
+	c.pageCost, c.queue.freed = cost, 0
 }
 
 func (c *Conn) lockBoth() (unlock func()) {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -16,30 +16,13 @@ func TestASharedEventCountsOnceUntilItsLastQueueLetsGo(t *testing.T) {
 	taking, leaving, closing := r.live("a", Signal), r.live("a", Signal), r.live("a", Signal)
 	r.publish("a", 1)
 	r.publish("unwanted", 1)
-	size := int64(r.hub.ring.events[0].size())
+	size := int64(r.hub.ring.events[0].cost())
 	equal(t, "in three queues", r.hub.Stats().QueuedBytes, size+3*slotBytes)
 	taking.drain()
 	leaving.Unsubscribe(1)
 	equal(t, "in one queue", r.hub.Stats().QueuedBytes, size+slotBytes)
 	closing.Close()
 	equal(t, "in no queue", r.hub.Stats().QueuedBytes, 0)
-}
-
-func TestOverTheBudgetAStuckQueueCountsAsFull(t *testing.T) {
-	for budget, want := range map[int]string{slot: "1..4 backpressure(after=4,dropped=1)", 100 * slot: "1..5"} {
-		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, Config{budget: budget})
-			stuck, moving := r.live("a", Signal), r.live("a", Signal)
-			r.publish("a", 3)
-			time.Sleep(stallTime - time.Millisecond)
-			moving.expect("1..3")
-			r.publish("a", 1)
-			time.Sleep(time.Millisecond)
-			r.publish("a", 1)
-			moving.expect("4..5")
-			stuck.expect(want)
-		})
-	}
 }
 
 func TestUnregisteringTwiceMovesEachGaugeOnce(t *testing.T) {
@@ -84,6 +67,41 @@ func TestRestrictDiscardsWhatWasQueuedForRefusedSubscriptions(t *testing.T) {
 	})
 	equal(t, "refusals", fmt.Sprint(refusals), "map[1:forbidden]")
 	c.expect("3")
+}
+
+func TestRestrictPassesOverTheQueueOnceOutsideTheHubsLock(t *testing.T) {
+	const subs, events = 1000, 20
+	r := newRig(t, Config{SendBuffer: 1 << 30})
+	c := r.live("open", Signal)
+	for id := range int64(subs - 1) {
+		c.subscribe(Request{ID: 2 + id, Patterns: patterns("secret")})
+	}
+	c.drain()
+	r.publish("secret", events)
+	r.publish("open", 1)
+	queued, kept := c.queue.len(), int64(r.hub.ring.events[events].cost()+slotBytes)
+
+	// The hub's lock is held here until the queue has been purged.
+	refusals := make(chan map[int64]error)
+	r.hub.mu.Lock()
+	go func() {
+		refusals <- c.Restrict(func(p protocol.Patterns) error {
+			if p.Match("secret") {
+				return protocol.CodeForbidden
+			}
+			return nil
+		})
+	}()
+	for deadline := time.Now().Add(time.Minute); r.hub.budget.Used(memory.Queues) != kept; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("Restrict waits for the hub's lock before it purges the queue")
+		}
+	}
+	r.hub.mu.Unlock()
+	equal(t, "refusals", len(<-refusals), subs-1)
+	equal(t, "entries examined", c.queue.examined, queued)
+	equal(t, "streams in the index", len(r.hub.index.exact), 1)
+	c.expect("21")
 }
 
 func TestATakeFits64KiBOrIsOneFrame(t *testing.T) {

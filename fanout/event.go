@@ -3,6 +3,7 @@ package fanout
 import (
 	"sync/atomic"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -24,8 +25,10 @@ const (
 	frameBytes = 48
 	// fieldBytes covers an event's JSON but for its texts.
 	fieldBytes = 84
-	// slotBytes is the size of an entry in a queue.
-	slotBytes = 24
+	// slotBytes is the size of an entry in a queue, with its part of the spare capacity.
+	slotBytes = 32
+	// eventOverhead is the memory that an event takes beside its JSON.
+	eventOverhead = 128
 )
 
 func encodeAll(events []protocol.Event) []*Event {
@@ -43,19 +46,22 @@ func (e *Event) ephemeral() bool { return e.Cursor.ID < 0 }
 // size is an upper bound of the event's frame.
 func (e *Event) size() int { return len(e.JSON) + frameBytes }
 
+// cost is the memory that the event takes.
+func (e *Event) cost() int { return len(e.JSON) + eventOverhead }
+
 // hold charges the budget for an event that was just put in some queues.
 func (h *Hub) hold(e *Event, queues int) {
 	bytes := queues * slotBytes
 	if queues > 0 && e.holders.Add(int32(queues)) > 0 {
-		bytes += e.size()
+		bytes += e.cost()
 	}
-	h.queuedBytes.Add(int64(bytes))
+	h.budget.Add(memory.Queues, bytes)
 }
 
 // release returns the bytes of the budget that one queue frees by letting go.
 func (e *Event) release() int {
 	if e.holders.Add(-1) == 0 {
-		return slotBytes + e.size()
+		return slotBytes + e.cost()
 	}
 	return slotBytes
 }

@@ -12,9 +12,9 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -32,10 +32,12 @@ type Config struct {
 	// Ephemeral ones get a quarter as much again.
 	SendBuffer int
 
-	// budget is for all queues together, where a shared event counts once (1 GiB).
-	// Past it, a queue that has not moved for a second counts as full.
-	budget int
-	// ringBytes bounds the recent events that are kept for replays (32 MiB).
+	// Budget is set by the relay, whose other parts share it. Without it, the hub
+	// keeps within what it would get of a process of 2 GiB.
+	Budget *memory.Budget
+
+	// ringBytes bounds the recent events that are kept for replays (32 MiB, or less
+	// of a small budget).
 	ringBytes int
 }
 
@@ -43,9 +45,11 @@ type Config struct {
 type Hub struct {
 	log    Log
 	config Config
+	budget *memory.Budget
 
-	queuedBytes atomic.Int64 // against config.budget
-	counters    counters
+	counters counters
+	// shedding lets one goroutine at a time shed. It is taken before mu.
+	shedding sync.Mutex
 	// backfilling is a lock that a context can give up on.
 	backfilling chan struct{}
 
@@ -61,9 +65,14 @@ type Hub struct {
 // NewHub returns a hub for an empty log. Call [Hub.Reset] for any other.
 func NewHub(log Log, config Config) *Hub {
 	config.SendBuffer = cmp.Or(config.SendBuffer, 8<<20)
-	config.budget = cmp.Or(config.budget, 1<<30)
-	config.ringBytes = cmp.Or(config.ringBytes, 32<<20)
-	return &Hub{log: log, config: config, backfilling: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}}
+	budget := config.Budget
+	if budget == nil {
+		budget = memory.New(memory.Default)
+	}
+	config.ringBytes = cmp.Or(config.ringBytes, budget.RingLimit())
+	h := &Hub{log: log, config: config, budget: budget, backfilling: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}}
+	budget.OnShortage(h.shed)
+	return h
 }
 
 // Reset starts over with a log of these bounds. Every connection ends with
@@ -72,8 +81,9 @@ func (h *Hub) Reset(head, floor protocol.Cursor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.floor, h.ring = floor, ring{base: head}
+	h.countRingLocked()
 	for c := range h.conns {
-		c.end(ErrRewound)
+		h.unindexLocked(c.end(ErrRewound))
 	}
 }
 
@@ -81,33 +91,39 @@ func (h *Hub) Reset(head, floor protocol.Cursor) {
 func (h *Hub) Deliver(events []protocol.Event) {
 	encoded := encodeAll(events)
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	for _, e := range encoded {
 		h.route(e)
 		h.ring.push(e, h.config.ringBytes)
 	}
+	h.countRingLocked()
 	h.wakeTouched()
+	h.mu.Unlock()
+	h.shed()
 }
 
 // DeliverEphemeral fans out events that are not in the log.
 func (h *Hub) DeliverEphemeral(events []protocol.Event) {
 	encoded := encodeAll(events)
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	for _, e := range encoded {
 		h.route(e)
 	}
 	h.wakeTouched()
+	h.mu.Unlock()
+	h.shed()
+}
+
+func (h *Hub) countRingLocked() {
+	h.budget.Add(memory.Ring, h.ring.bytes-int(h.budget.Used(memory.Ring)))
 }
 
 // route offers an event, which is not yet in the ring, to its subscribers.
 func (h *Hub) route(e *Event) {
-	offer := offer{event: e, head: h.ring.head(), overBudget: h.queuedBytes.Load() > int64(h.config.budget)}
-	queued := 0
+	head, queued := h.ring.head(), 0
 	for sub := range h.index.matches(e.stream) {
 		c := sub.conn
 		c.mu.Lock()
-		if sub.offer(offer) {
+		if sub.offer(e, head) {
 			queued++
 		}
 		c.mu.Unlock()
@@ -139,6 +155,7 @@ func (h *Hub) RaiseFloor(floor protocol.Cursor) {
 	}
 	h.floor = floor
 	h.ring.cut(floor)
+	h.countRingLocked()
 }
 
 // Checkpoint tells each live subscription how far the head has moved without it,

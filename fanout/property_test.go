@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -170,6 +171,7 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 				r.hub.Deliver(batch)
 			},
 			"ephemeral":  func(t *rapid.T) { r.ephemeral(someStream.Draw(t, "stream"), 3) },
+			"shed":       func(*rapid.T) { m.client.shed() },
 			"checkpoint": func(*rapid.T) { r.hub.Checkpoint() },
 			"trim":       func(t *rapid.T) { r.trim(min(r.log.head(), r.log.floor+rapid.Int64Range(0, 4).Draw(t, "events"))) },
 			"sync":       func(t *rapid.T) { m.sync(someSub.Draw(t, "sub"), someMaxBytes.Draw(t, "max_bytes")) },
@@ -208,6 +210,7 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 		}
 		m.client.Close()
 		equal(t, "subscriptions", r.hub.Stats().Subscriptions, 0)
+		equal(t, "bytes of pages and subscriptions", r.hub.budget.Used(memory.Replays)+r.hub.budget.Used(memory.Connections), 0)
 	})
 }
 
@@ -243,7 +246,12 @@ func TestWritersThatRaceTheFeedEndComplete(t *testing.T) {
 			}
 		})
 	}
-	r.publish("a", events)
+	for range events / 10 {
+		r.publish("a", 10)
+		for _, holder := range r.hub.holders() {
+			holder.conn.shed()
+		}
+	}
 	writers.Wait()
 	equal(t, "queued bytes", r.hub.Stats().QueuedBytes, 0)
 }

@@ -1,12 +1,6 @@
 package fanout
 
-import (
-	"slices"
-	"time"
-)
-
-// stallTime is how long a queue may stand still while the node is over its budget.
-const stallTime = time.Second
+import "slices"
 
 // An entry is an event, or a mark that keeps a subscription's place in line for
 // something that it has to say. Marks take no room and are never refused: a
@@ -34,30 +28,20 @@ type queue struct {
 	first   int
 	// Ephemeral events are counted apart, so that they cannot crowd out durable ones.
 	durableBytes, ephemeralBytes int
-	// stuckSince is when the hub, over its budget, first saw the queue's present front.
-	stuckSince time.Time
 	// freed is owed to the hub's budget.
 	freed int
+	// examined counts the entries that purges have looked at, so that tests can bound it.
+	examined int
 }
 
 func (q *queue) len() int { return len(q.entries) - q.first }
 
-func (q *queue) fits(e *Event, limit int, overBudget bool) bool {
-	used := q.durableBytes
-	if e.ephemeral() {
-		used += q.ephemeralBytes
+func (q *queue) fits(e *Event, limit int) bool {
+	if !e.ephemeral() {
+		return q.durableBytes == 0 || q.durableBytes+e.size() <= limit
 	}
-	switch {
-	case used == 0:
-		return true
-	case used+e.size() > limit, e.ephemeral() && q.ephemeralBytes+e.size() > limit/4:
-		return false
-	case !overBudget:
-		return true
-	case q.stuckSince.IsZero():
-		q.stuckSince = time.Now()
-	}
-	return time.Since(q.stuckSince) < stallTime
+	used := q.durableBytes + q.ephemeralBytes
+	return used == 0 || used+e.size() <= limit && q.ephemeralBytes+e.size() <= limit/4
 }
 
 func (q *queue) push(en entry) {
@@ -74,26 +58,28 @@ func (q *queue) pop() {
 	q.count(q.entries[q.first], -1)
 	q.entries[q.first] = entry{}
 	q.first++
-	q.moved()
+	q.resetIfEmpty()
 }
 
-// purge drops a subscription's entries.
-func (q *queue) purge(sub *subscription) {
-	if sub.queued == 0 {
-		return
-	}
+// purge drops the entries that unwanted picks, in one pass.
+func (q *queue) purge(unwanted func(entry) bool) {
+	q.examined += q.len()
 	kept := slices.DeleteFunc(q.entries[q.first:], func(en entry) bool {
-		if en.sub == sub {
+		drop := unwanted(en)
+		if drop {
 			q.count(en, -1)
 		}
-		return en.sub == sub
+		return drop
 	})
 	q.entries = q.entries[:q.first+len(kept)]
-	q.moved()
+	if len(kept) < cap(q.entries)/4 {
+		// The budget no longer counts the rest of the array.
+		q.entries, q.first = append([]entry(nil), kept...), 0
+	}
+	q.resetIfEmpty()
 }
 
-func (q *queue) moved() {
-	q.stuckSince = time.Time{}
+func (q *queue) resetIfEmpty() {
 	if q.len() > 0 {
 		return
 	}

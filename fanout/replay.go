@@ -9,7 +9,9 @@ import (
 )
 
 const (
-	pageBytes = 512 << 10
+	// A page may take one part in pageParts of the room that is left, within these bounds.
+	minPageBytes, pageBytes = 32 << 10, 512 << 10
+	pageParts               = 256
 	// retryPause follows a read that got nowhere.
 	retryPause = 250 * time.Millisecond
 )
@@ -19,7 +21,10 @@ const (
 type page struct {
 	sub    *subscription
 	events []*Event
-	bytes  int
+	// bytes is the size of events, and maxBytes that at which the page is full.
+	bytes, maxBytes int
+	// start is the position before the page.
+	start protocol.Cursor
 	// reached is the last position looked at, which may be far past the last match.
 	reached   protocol.Cursor
 	allowance allowance
@@ -59,7 +64,7 @@ func (p *page) scan(events []*Event) {
 				return
 			}
 			p.events, p.bytes = append(p.events, e), p.bytes+e.size()
-			if p.bytes >= pageBytes {
+			if p.bytes >= p.maxBytes {
 				p.outcome = full
 			}
 		}
@@ -76,7 +81,7 @@ func (c *Conn) nextPage() {
 	}
 	sub := c.turns[0]
 	c.turns[0], c.turns = nil, c.turns[1:]
-	p := &page{sub: sub, reached: sub.cursor, allowance: sub.allowance}
+	p := &page{sub: sub, maxBytes: c.hub.pageSize(), start: sub.cursor, reached: sub.cursor, allowance: sub.allowance}
 	c.mu.Unlock()
 
 	recent, _ := c.hub.view()
@@ -88,6 +93,12 @@ func (c *Conn) nextPage() {
 		p.scan(recent.after(p.reached.ID))
 		c.join(p)
 	}
+}
+
+// pageSize shrinks as memory runs short, so that many replays slow down before any is shed.
+func (h *Hub) pageSize() int {
+	used, room := h.budget.Droppable()
+	return int(min(max((room-used)/pageParts, minPageBytes), pageBytes))
 }
 
 // join scans the few events that came meanwhile, and goes live if they fit too.
@@ -119,6 +130,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 	c.reading, c.stopRead = p.sub, stop
 	c.reads.Go(func() {
 		defer stop()
+		defer c.hub.shed()
 		err := p.read(ctx, c.hub.log, head)
 		if errors.Is(err, protocol.CodeCursorInvalid) {
 			c.failRewound()
@@ -130,6 +142,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 			p.sub.end(err)
 		} else if p.sub.state == replaying {
 			c.page = p // empty after an outage, which it rides out by taking another turn
+			c.settleBudget()
 		}
 		c.wake()
 	})
@@ -139,7 +152,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 func (p *page) read(ctx context.Context, log Log, head protocol.Cursor) error {
 	after := p.reached
 	read, err := log.Page(ctx, protocol.Query{
-		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: pageBytes,
+		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
 	})
 	if err == nil {
 		events := encodeAll(read.Events)
@@ -159,11 +172,7 @@ func (p *page) read(ctx context.Context, log Log, head protocol.Cursor) error {
 
 // failRewound ends a connection that is between two histories. Its cursors were
 // checked once, so the log has changed under it, and the hub will soon hear.
-func (c *Conn) failRewound() {
-	c.hub.mu.Lock()
-	defer c.hub.mu.Unlock()
-	c.end(ErrRewound)
-}
+func (c *Conn) failRewound() { c.hub.unindex(c.end(ErrRewound)) }
 
 // finish is called when the writer has taken the page's events. It returns what
 // to send, if anything.

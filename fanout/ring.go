@@ -6,9 +6,6 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// eventOverhead is what the ring pays for an event beside its JSON.
-const eventOverhead = 128
-
 // A ring holds the newest events, with no hole. An element is never overwritten,
 // so a copy of the ring can be read without the hub's lock.
 type ring struct {
@@ -35,7 +32,7 @@ func (r *ring) after(id int64) []*Event { return r.events[id-r.base.ID:] }
 
 func (r *ring) push(e *Event, maxBytes int) {
 	r.events = append(r.events, e)
-	r.bytes += len(e.JSON) + eventOverhead
+	r.bytes += e.cost()
 	for r.bytes > maxBytes {
 		r.evict()
 	}
@@ -45,7 +42,7 @@ func (r *ring) push(e *Event, maxBytes int) {
 func (r *ring) prepend(base protocol.Cursor, events []*Event) {
 	r.base, r.events, r.stale = base, slices.Concat(events, r.events), 0
 	for _, e := range events {
-		r.bytes += len(e.JSON) + eventOverhead
+		r.bytes += e.cost()
 	}
 }
 
@@ -61,7 +58,7 @@ func (r *ring) cut(floor protocol.Cursor) {
 }
 
 func (r *ring) evict() {
-	size := len(r.events[0].JSON) + eventOverhead
+	size := r.events[0].cost()
 	r.base, r.events = r.events[0].Cursor, r.events[1:]
 	r.bytes, r.stale = r.bytes-size, r.stale+size
 }

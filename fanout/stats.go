@@ -3,6 +3,7 @@ package fanout
 import (
 	"sync/atomic"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -48,7 +49,7 @@ func (h *Hub) Stats() Stats {
 		Connections:      int64(len(h.conns)),
 		Subscriptions:    c.subscriptions.Load(),
 		Paused:           c.paused.Load(),
-		QueuedBytes:      h.queuedBytes.Load(),
+		QueuedBytes:      h.budget.Used(memory.Queues),
 		DroppedDurable:   c.droppedDurable.Load(),
 		DroppedEphemeral: c.droppedEphemeral.Load(),
 		Signals: map[protocol.Reason]int64{

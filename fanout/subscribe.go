@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -37,14 +38,34 @@ func (c *Conn) Subscribe(ctx context.Context, r Request) error {
 	if r.Overflow == Signal {
 		sub.allowance.maxBytes = r.MaxBytes
 	}
+	sub.cost = subscriptionCost(r.Patterns)
+	if !c.account.Admit(sub.cost) {
+		return memory.ErrFull
+	}
+	if err = c.add(sub); err != nil {
+		c.account.Add(memory.Connections, -sub.cost)
+	}
+	return err
+}
+
+// subscriptionCost is the memory of a subscription, and of its entries in the index.
+func subscriptionCost(patterns protocol.Patterns) int {
+	bytes := 512
+	for pattern := range patterns.All() {
+		bytes += 160 + len(pattern)
+	}
+	return bytes
+}
+
+func (c *Conn) add(sub *subscription) error {
 	defer c.lockBoth()()
 	if c.err != nil {
 		return protocol.CodeUnavailable.Errorf("%v", c.err)
-	} else if c.subs[r.ID] != nil {
-		return protocol.CodeBadRequest.Errorf("sub %d is in use; pick a new number for each subscription", r.ID)
+	} else if c.subs[sub.id] != nil {
+		return protocol.CodeBadRequest.Errorf("sub %d is in use; pick a new number for each subscription", sub.id)
 	}
-	c.subs[r.ID] = sub
-	c.patterns += r.Patterns.Len()
+	c.subs[sub.id] = sub
+	c.patterns += sub.patterns.Len()
 	c.hub.index.add(sub)
 	c.hub.counters.subscriptions.Add(1)
 	sub.mark(markOpened)

@@ -13,6 +13,9 @@ import (
 //	            └──┼ paused ◄── Signal ───────── pausing
 //	               └─────────── Repair ─────────────┘
 //
+// Shedding can also move a live one on to pausing, or back to replaying if it has
+// yet to be sent SYNCED.
+//
 // A failure leads to ending, and from there to removed, as unsubscribing does at once.
 //
 // Only a live one is sent the hub's durable events. It stops at its first drop,
@@ -47,6 +50,7 @@ type subscription struct {
 	conn     *Conn
 	patterns protocol.Patterns
 	overflow Overflow
+	cost     int // in the budget
 
 	// Under the hub's lock.
 	members []*member
@@ -61,47 +65,47 @@ type subscription struct {
 	synced        protocol.Cursor
 	syncedWaiting bool
 	allowance     allowance
-	lostEphemeral int64           // since the last signal
+	lostDurable   int64           // since the last signal
+	lostEphemeral int64           // likewise
 	queued        int             // entries in the queue
 	cause         *protocol.Error // why it is ending
 }
 
-// An offer is an event on its way to the queues.
-type offer struct {
-	event      *Event
-	head       protocol.Cursor // the position before it
-	overBudget bool
-}
-
-// offer reports whether the event was queued.
-func (s *subscription) offer(o offer) bool {
-	if s.state >= ending || s.state != live && !o.event.ephemeral() {
+// offer reports whether the event, which follows head, was queued.
+func (s *subscription) offer(e *Event, head protocol.Cursor) bool {
+	if s.state >= ending || s.state != live && !e.ephemeral() {
 		return false
 	}
-	c := s.conn
-	if !c.queue.fits(o.event, c.hub.config.SendBuffer, o.overBudget) {
-		s.drop(o)
-		return false
+	switch c := s.conn; {
+	case c.queue.fits(e, c.hub.config.SendBuffer):
+		c.queue.push(entry{sub: s, event: e})
+		return true
+	case e.ephemeral():
+		s.dropEphemeral(1)
+	default:
+		s.dropDurable(1, head)
 	}
-	c.queue.push(entry{sub: s, event: o.event})
-	return true
+	return false
 }
 
-// drop is the only place where a frame is lost.
-func (s *subscription) drop(o offer) {
-	counters := &s.conn.hub.counters
-	if !o.event.ephemeral() {
-		counters.droppedDurable.Add(1)
-		s.cursor = o.head
+// dropDurable opens a gap after a position, or moves the start of one back to it.
+func (s *subscription) dropDurable(events int64, after protocol.Cursor) {
+	s.conn.hub.counters.droppedDurable.Add(events)
+	s.cursor, s.lostDurable = after, s.lostDurable+events
+	if s.state == live {
 		s.enter(pausing)
 		s.mark(markPaused)
-		return
 	}
-	counters.droppedEphemeral.Add(1)
-	if s.overflow == Signal {
-		if s.lostEphemeral++; s.lostEphemeral == 1 {
+}
+
+func (s *subscription) dropEphemeral(events int64) {
+	s.conn.hub.counters.droppedEphemeral.Add(events)
+	// Nothing may follow the CLOSED of one that is ending.
+	if s.overflow == Signal && s.state != ending {
+		if s.lostEphemeral == 0 {
 			s.mark(markEphemeralLoss)
 		}
+		s.lostEphemeral += events
 	}
 }
 
@@ -158,9 +162,11 @@ func (s *subscription) reach(m mark) *protocol.Frame {
 }
 
 func (s *subscription) overflowed() *protocol.Frame {
+	lost := s.lostDurable
+	s.lostDurable = 0
 	switch s.overflow {
 	case Signal:
-		return s.pause(protocol.ReasonBackpressure, 1)
+		return s.pause(protocol.ReasonBackpressure, lost)
 	case Repair:
 		s.repair(s.cursor, 0)
 	case Disconnect:

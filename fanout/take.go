@@ -3,8 +3,8 @@ package fanout
 import "github.com/gapless-relay/gapless/protocol"
 
 const (
-	// takeBytes bounds one Take, so that it fits a message of 64 KiB.
-	takeBytes = 64<<10 - 2
+	// takeBytes bounds one Take, so that it fits 64 KiB with a message's header.
+	takeBytes = 64<<10 - 16
 	// markBytes and closedBytes are upper bounds of the frames that are not events.
 	markBytes   = 192
 	closedBytes = 1024
@@ -27,11 +27,12 @@ func (c *Conn) Take(dst []Delivery) ([]Delivery, error) {
 		c.nextPage()
 		c.mu.Lock()
 		again = c.fill(&t)
+		c.settleBudget()
 		ended, err := c.ended, c.err
 		c.ended = nil
 		c.mu.Unlock()
 		if len(ended) > 0 {
-			c.removeAll(ended)
+			c.remove(ended...)
 		}
 		if err != nil {
 			return t.deliveries, err
@@ -39,15 +40,9 @@ func (c *Conn) Take(dst []Delivery) ([]Delivery, error) {
 	}
 	if t.full {
 		c.wake()
+		c.hub.shed() // the rest of a new page stays behind
 	}
 	return t.deliveries, nil
-}
-
-func (c *Conn) removeAll(subs []*subscription) {
-	defer c.lockBoth()()
-	for _, sub := range subs {
-		c.remove(sub)
-	}
 }
 
 // fill reports whether another page could follow at once.
@@ -69,6 +64,7 @@ func (c *Conn) fillFromPage(t *tray) {
 	p := c.page
 	for len(p.events) > 0 && t.reserve(p.events[0].size()) {
 		t.addEvent(p.sub, p.events[0])
+		p.bytes -= p.events[0].size()
 		p.events[0], p.events = nil, p.events[1:]
 	}
 	if len(p.events) == 0 && t.reserve(markBytes) {
@@ -78,7 +74,6 @@ func (c *Conn) fillFromPage(t *tray) {
 }
 
 func (c *Conn) fillFromQueue(t *tray) {
-	defer c.settleBudget()
 	for c.queue.len() > 0 && c.err == nil {
 		en := c.queue.front()
 		if !t.reserve(en.size()) {

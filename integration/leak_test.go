@@ -37,6 +37,10 @@ func footprintOf(t *testing.T, relay *harness.Relay) (f footprint) {
 		gauge := relay.Metric("gapless_" + name)
 		f.gauges += max(gauge, -gauge)
 	}
+	for _, use := range []string{"replays", "requests", "publishes", "answers", "writes"} {
+		gauge := relay.Metric(memoryOf(use))
+		f.gauges += max(gauge, -gauge)
+	}
 	_, profile := harness.Get(t, "http://"+relay.AdminAddr+"/debug/pprof/heap?gc=1&debug=1")
 	match := heapAlloc.FindStringSubmatch(profile)
 	if match == nil {

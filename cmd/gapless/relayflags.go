@@ -6,6 +6,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/relay"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/ws"
@@ -25,6 +28,7 @@ type relayFlags struct {
 	LogLevel       slog.Level `default:"info" help:"The least that is logged: debug, info, warn or error."`
 	LogFormat      string     `default:"text" enum:"text,json" help:"How the log is written: text or json."`
 
+	Memory                *size    `group:"Limits" placeholder:"SIZE" help:"The bound of the whole process (default: 80% of the container's limit, else 2GiB)."`
 	SendBuffer            size     `group:"Limits" default:"8MiB" help:"The events queued for one connection before it has a gap."`
 	MaxEventSize          size     `group:"Limits" default:"1MiB" help:"The largest data that clients may publish. At most 1MiB."`
 	MaxConnections        int      `group:"Limits" default:"50000" help:"WebSockets and SSE streams on this node."`
@@ -42,6 +46,8 @@ type relayFlags struct {
 // Validate is called by kong.
 func (f *relayFlags) Validate() error {
 	switch {
+	case f.Memory != nil && *f.Memory < memory.Minimum:
+		return errors.New("--memory has no room for the largest request; give 128MiB or more")
 	case f.MaxEventSize < 1 || f.MaxEventSize > protocol.MaxEventBytes:
 		return errors.New("--max-event-size may only lower the limit; give a size from 1 to 1MiB")
 	case min(f.SendBuffer, f.MaxHelloSize) < 1<<10:
@@ -57,7 +63,9 @@ func (f *relayFlags) Validate() error {
 }
 
 func (f *relayFlags) config() relay.Config {
+	log := f.logger()
 	return relay.Config{
+		Memory:       memoryBound(f.Memory, memlimit.FromCgroup, log),
 		Listen:       f.Listen,
 		AdminListen:  f.AdminListen,
 		AllowOrigins: f.AllowOrigin,
@@ -83,7 +91,7 @@ func (f *relayFlags) config() relay.Config {
 		SyncedInterval: time.Duration(f.SyncedInterval),
 		Retention:      time.Duration(f.Retention),
 		Drain:          time.Duration(f.Drain),
-		Logger:         f.logger(),
+		Logger:         log,
 	}
 }
 

@@ -40,12 +40,13 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		config.Auth.JWKSURL = c.JWKSURL
 	}
 	return runRelay(ctx, config, func(r *relay.Relay) {
-		config.Logger.Info("serving", "listen", r.Addr(), "admin", r.AdminAddr(), "tokens", tokens)
+		config.Logger.Info("serving", "listen", r.Addr(), "admin", r.AdminAddr(), "tokens", tokens, "memory_mib", config.Memory>>20)
 	})
 }
 
 // runRelay serves until the context ends.
 func runRelay(ctx context.Context, config relay.Config, ready func(*relay.Relay)) error {
+	limitRuntime(config.Memory)
 	r, err := relay.Start(ctx, config)
 	if err != nil && ctx.Err() != nil {
 		return nil // stopped while starting

@@ -36,7 +36,7 @@ func (g *Grant) CanPublish(stream string, ephemeral bool) error {
 
 // CanRead returns nil if the grant allows every stream that the patterns could match.
 func (g *Grant) CanRead(patterns protocol.Patterns) error {
-	// AUTH calls this under the hub's lock, so the usual answer allocates nothing.
+	// AUTH calls this for every subscription, so the usual answer allocates nothing.
 	if g.subscribe.Covers(patterns) {
 		return nil
 	}

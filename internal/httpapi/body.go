@@ -2,12 +2,14 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"mime"
 	"net/http"
 	"os"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -37,23 +39,31 @@ func (a *API) checkBodyHeaders(r *http.Request) error {
 	return nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request, s *session.Session) (frames []protocol.Frame, array bool, err error) {
-	var source io.Reader = http.MaxBytesReader(w, r.Body, protocol.MaxMessageBytes)
+// readBody returns a buffer that the caller must release.
+func readBody(w http.ResponseWriter, r *http.Request, s *session.Session) (*memory.Buffer, error) {
+	source, limit := io.Reader(r.Body), int(r.ContentLength)
 	if r.ContentLength < 0 {
-		source = io.TeeReader(source, holder{s})
+		source, limit = io.TeeReader(source, holder{s}), protocol.MaxMessageBytes
 	}
-	body, err := io.ReadAll(source)
+	body, err := s.Read(r.Context(), source, limit)
 	switch {
-	case errors.Is(err, protocol.CodeRateLimited):
-		return nil, false, err
-	case errors.As(err, new(*http.MaxBytesError)):
-		return nil, false, errBodyTooLarge
+	case errors.Is(err, protocol.CodeRateLimited), errors.Is(err, memory.ErrFull):
+		return nil, err
+	case err != nil && errors.Is(context.Cause(s.Context()), session.ErrEvicted):
+		return nil, session.ErrEvicted
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, false, protocol.CodeBadRequest.Errorf("the body came too slowly; send less at once, or raise --body-timeout")
+		return nil, protocol.CodeBadRequest.Errorf("the body came too slowly; send less at once, or raise --body-timeout")
 	case err != nil:
-		return nil, false, protocol.CodeBadRequest.Errorf("the body ended early; send it again")
+		return nil, protocol.CodeBadRequest.Errorf("the body ended early; send it again")
+	case len(body.Bytes) > limit:
+		s.Account().Release(body)
+		return nil, errBodyTooLarge
 	}
 	w.Header().Del("Connection")
+	return body, nil
+}
+
+func decodeBody(body []byte) (frames []protocol.Frame, array bool, err error) {
 	if bytes.IndexByte(body[:min(len(body), 4)], 0) >= 0 {
 		return nil, false, protocol.CodeBadRequest.Errorf("the body looks like UTF-16, UTF-32 or compressed data; send plain UTF-8")
 	}

@@ -13,7 +13,7 @@ const pageBytes = 256 << 10
 
 // History serves GET /v1/events.
 func (a *API) History(w http.ResponseWriter, r *http.Request) {
-	a.serveRequest(w, r, requestBytes+pageBytes, func(s *session.Session) error {
+	a.serveRequest(w, r, requestBytes+pageBytes, func(w http.ResponseWriter, s *session.Session) error {
 		p := readParams(r)
 		streams, q := p.streams(), protocol.Query{After: p.cursor(p.text("after")), Reverse: p.flag("reverse")}
 		// "before" takes a whole cursor too, since that is what "next" is.
@@ -26,16 +26,16 @@ func (a *API) History(w http.ResponseWriter, r *http.Request) {
 		if p.err != nil {
 			return p.err
 		}
-		page, err := s.History(r.Context(), streams, q)
+		body, err := s.History(r.Context(), streams, q, appendPage)
 		if err == nil {
-			writeBody(w, http.StatusOK, pageJSON(page))
+			writeBody(w, http.StatusOK, body)
 		}
 		return err
 	})
 }
 
-func pageJSON(page protocol.Page) []byte {
-	body := []byte(`{"events":[`)
+func appendPage(body []byte, page *protocol.Page) []byte {
+	body = append(body, `{"events":[`...)
 	for i, event := range page.Events {
 		if i > 0 {
 			body = append(body, ',')

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -25,15 +26,8 @@ func (a *API) Publish(w http.ResponseWriter, r *http.Request) {
 		WriteError(w, err)
 		return
 	}
-	a.serveRequest(w, r, requestBytes+int(max(0, r.ContentLength)), func(s *session.Session) error {
-		frames, array, err := readBody(w, r, s)
-		if err == nil {
-			err = s.Hold(len(frames) * eventBytes)
-		}
-		if err != nil {
-			return err
-		}
-		entries, err := entriesOf(s, frames, array)
+	a.serveRequest(w, r, requestBytes+int(max(0, r.ContentLength)), func(w http.ResponseWriter, s *session.Session) error {
+		entries, array, ephemeral, err := readEntries(w, r, s)
 		if err != nil {
 			return err
 		}
@@ -41,7 +35,7 @@ func (a *API) Publish(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))
 			return protocol.CodeRateLimited.Errorf("nothing was stored: that is over the publish rate; wait as Retry-After says, or raise --publish-rate")
 		}
-		receipts, err := publish(s, entries, !array && frames[0].Ephemeral)
+		receipts, err := publish(s, entries, ephemeral)
 		if err == nil && array {
 			WriteJSON(w, http.StatusOK, receipts)
 		} else if err == nil {
@@ -49,6 +43,29 @@ func (a *API) Publish(w http.ResponseWriter, r *http.Request) {
 		}
 		return err
 	})
+}
+
+// readEntries lets go of the body, so that only the entries wait for the database.
+// The account holds those until the request ends, and so covers their receipts too.
+func readEntries(w http.ResponseWriter, r *http.Request, s *session.Session) (entries []store.Entry, array, ephemeral bool, err error) {
+	body, err := readBody(w, r, s)
+	if err != nil {
+		return nil, false, false, err
+	}
+	defer s.Account().Release(body)
+	if err := s.Take(r.Context(), memory.Publishes, len(body.Bytes)); err != nil {
+		return nil, false, false, err
+	}
+	frames, array, err := decodeBody(body.Bytes)
+	if err == nil {
+		err = s.Hold(len(frames) * eventBytes)
+	}
+	if err != nil {
+		return nil, false, false, err
+	}
+	s.Account().Add(memory.Publishes, len(frames)*eventBytes)
+	entries, err = entriesOf(s, frames, array)
+	return entries, array, !array && frames[0].Ephemeral, err
 }
 
 func entriesOf(s *session.Session, frames []protocol.Frame, array bool) ([]store.Entry, error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -80,7 +81,7 @@ func authenticate(r *http.Request, s *session.Session) error {
 }
 
 // serveRequest runs a handler in a session that holds so many bytes.
-func (a *API) serveRequest(w http.ResponseWriter, r *http.Request, bytes int, handle func(*session.Session) error) {
+func (a *API) serveRequest(w http.ResponseWriter, r *http.Request, bytes int, handle func(http.ResponseWriter, *session.Session) error) {
 	s, err := a.Node.Request()
 	if err != nil {
 		WriteError(w, err)
@@ -91,7 +92,11 @@ func (a *API) serveRequest(w http.ResponseWriter, r *http.Request, bytes int, ha
 		err = s.Hold(bytes)
 	}
 	if err == nil {
-		err = handle(s)
+		err = s.Take(r.Context(), memory.Requests, requestBytes+headerBytes(r))
+	}
+	if err == nil {
+		defer cutIfEvicted(w, s)()
+		err = handle(timedWriter{w, s.Account()}, s)
 	}
 	if err != nil {
 		WriteError(w, err)

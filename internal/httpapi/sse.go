@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
@@ -22,7 +23,7 @@ const keepAliveInterval = 25 * time.Second
 
 // SSE serves GET /v1/sse. It is a subscription like any other, repaired by the relay.
 func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
-	s, err := a.Node.Connect()
+	s, err := a.Node.Connect(streamBytes + headerBytes(r))
 	if err != nil {
 		a.refuseStream(w, r, err)
 		return
@@ -78,10 +79,10 @@ func (o *stream) follow(request context.Context, s *session.Session) metrics.Clo
 	defer keepAlive.Stop()
 	o.retry(time.Second + rand.N(2*time.Second))
 	for {
-		var ended error
+		var ended, err error
 		select {
 		case <-s.Feed().Ready():
-			ended = o.deliver(s.Feed())
+			ended, err = o.deliver(request, s)
 		case <-keepAlive.C:
 			o.pending = fmt.Appendf(o.pending, ": keep-alive\nid: %v\n\n", o.cursor)
 		case <-s.Context().Done():
@@ -93,7 +94,10 @@ func (o *stream) follow(request context.Context, s *session.Session) metrics.Clo
 			ended = cause
 			o.end(protocol.AsError(cause))
 		}
-		switch err := o.flush(); {
+		if err == nil {
+			err = o.flush()
+		}
+		switch {
 		case ended != nil:
 			return session.CloseReason(ended)
 		case err != nil:
@@ -111,17 +115,39 @@ func writeFailure(s *session.Session, err error) metrics.Close {
 	return metrics.CloseClient
 }
 
-// deliver returns nil if the stream goes on.
-func (o *stream) deliver(feed *fanout.Conn) error {
-	deliveries, err := feed.Take(nil)
-	for _, d := range deliveries {
+// deliver writes what is ready. It returns why the stream ends, if it does, and
+// the write's error.
+func (o *stream) deliver(request context.Context, s *session.Session) (ended, err error) {
+	batch, err := s.NextBatch(request)
+	if errors.Is(err, memory.ErrFull) {
+		o.end(memory.ErrFull)
+		return err, nil
+	} else if err != nil {
+		return nil, err
+	}
+	o.pending = append(batch.Buffer(), o.pending...)
+	ended = cmp.Or(o.encode(&batch), batch.Ended)
+	return ended, batch.Write(func() error {
+		if batch.Large != nil {
+			return o.flush(batch.Large, []byte("\n\n"))
+		}
+		return o.flush()
+	})
+}
+
+// encode leaves out a large event's JSON. It returns why the subscription has ended, if it has.
+func (o *stream) encode(batch *session.Batch) error {
+	for _, d := range batch.Deliveries() {
 		switch {
 		case d.Event != nil:
 			if d.Event.Cursor.ID > 0 {
 				o.id(d.Event.Cursor)
 			}
 			// An event's JSON is always one line, so it cannot forge a field.
-			o.pending = append(append(append(o.pending, "data: "...), d.Event.JSON...), "\n\n"...)
+			o.pending = append(o.pending, "data: "...)
+			if batch.Large == nil {
+				o.pending = append(append(o.pending, d.Event.JSON...), "\n\n"...)
+			}
 		case d.Frame.Type == protocol.TypeClosed:
 			o.end(&protocol.Error{Code: d.Frame.Code, Message: d.Frame.Message})
 			return d.Frame.Code
@@ -130,5 +156,5 @@ func (o *stream) deliver(feed *fanout.Conn) error {
 			o.pending = append(o.pending, '\n')
 		}
 	}
-	return err
+	return nil
 }

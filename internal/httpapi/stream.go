@@ -62,12 +62,17 @@ func (o *stream) end(refusal *protocol.Error) {
 	o.pending = fmt.Appendf(o.pending, "event: closed\ndata: %s\n\n", body)
 }
 
-func (o *stream) flush() error {
+// flush writes what is pending, and then the pieces in rest, which it does not copy.
+func (o *stream) flush(rest ...[]byte) error {
 	if len(o.pending) == 0 {
+		o.pending = nil // it may be a batch's buffer
 		return nil
 	}
 	o.setDeadline(time.Now().Add(o.timeout))
 	_, err := o.w.Write(o.pending)
+	for i := 0; i < len(rest) && err == nil; i++ {
+		_, err = o.w.Write(rest[i])
+	}
 	if o.pending = nil; err == nil {
 		err = http.NewResponseController(o.w).Flush()
 	}

@@ -10,13 +10,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/store"
 )
 
 const prefix = "gapless_"
 
 // Handler serves the metrics of one node.
-func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store) http.Handler {
+func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store, budget *memory.Budget) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		r.commits, r.batches, r.closes, r.refusals,
@@ -25,6 +26,7 @@ func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store) http.Handler {
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 			sink(out).hub(hub.Stats())
 			sink(out).store(log.Health())
+			sink(out).memory(budget)
 		}),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})

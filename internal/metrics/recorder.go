@@ -36,6 +36,7 @@ const (
 	CloseOverflow     Close = "overflow"
 	CloseLimit        Close = "limit"
 	CloseCursor       Close = "cursor"
+	CloseMemory       Close = "memory"
 )
 
 // A Refusal is why a connection or a request was not let in.
@@ -49,6 +50,7 @@ const (
 	RefusedSubjectConnections Refusal = "subject_connections"
 	RefusedHTTPBudget         Refusal = "http_budget"
 	RefusedPublishRate        Refusal = "publish_rate"
+	RefusedMemory             Refusal = "memory"
 	RefusedStopping           Refusal = "stopping"
 )
 
@@ -92,11 +94,12 @@ func NewRecorder(log *slog.Logger) *Recorder {
 		}, []string{"reason"}),
 		allowances: map[Close]*allowance{},
 	}
-	shared := []Close{CloseClient, CloseStopping, CloseUnauthorized, CloseRevoked, CloseStalled, CloseRewound, CloseUnavailable}
+	shared := []Close{CloseClient, CloseStopping, CloseUnauthorized, CloseRevoked, CloseStalled, CloseRewound, CloseUnavailable, CloseMemory}
 	r.expectCloses(WebSocket, append(shared, CloseNoHello, CloseTooLarge, CloseSilent, CloseOverflow, CloseLimit))
 	r.expectCloses(SSE, append(shared, CloseCursor))
 	for _, reason := range []Refusal{
-		RefusedOrigin, RefusedToken, RefusedConnections, RefusedSubjectConnections, RefusedHTTPBudget, RefusedPublishRate, RefusedStopping,
+		RefusedOrigin, RefusedToken, RefusedConnections, RefusedSubjectConnections, RefusedHTTPBudget, RefusedPublishRate,
+		RefusedMemory, RefusedStopping,
 	} {
 		r.refusals.WithLabelValues(string(reason))
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/httpapi"
 )
 
 // answerTime covers the longest wait for the database, between a request and its answer.
@@ -38,6 +39,7 @@ func (r *Relay) listen(ctx context.Context) (err error) {
 		return err
 	}
 	r.public.http.TLSConfig = secure
+	r.public.http.ConnState = httpapi.CountSockets(r.node, secure != nil)
 	if r.config.AdminListen != "" {
 		r.admin, err = r.newServer(ctx, "--admin-listen", r.config.AdminListen)
 	}

@@ -2,6 +2,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/httpapi"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/ws"
@@ -30,6 +32,10 @@ type Config struct {
 	Dev bool
 	// Console serves the web console at /.
 	Console bool
+
+	// Memory bounds the whole process, and is at least [memory.Minimum]. Zero means
+	// [memory.Default]. The caller sets Go's own limit, which is global.
+	Memory int64
 
 	SendBuffer, MaxEventSize   int
 	Quotas                     session.Quotas
@@ -85,6 +91,7 @@ func Start(ctx context.Context, config Config) (_ *Relay, err error) {
 func newNode(config Config) *session.Node {
 	node := session.NewNode(metrics.NewRecorder(config.Logger))
 	node.Quotas = config.Quotas
+	node.Memory = memory.New(cmp.Or(config.Memory, memory.Default))
 	node.Limits = protocol.Limits{
 		MaxEventBytes:    config.MaxEventSize,
 		MaxMessageBytes:  protocol.MaxMessageBytes,
@@ -116,7 +123,7 @@ func (r *Relay) openLog(ctx context.Context) error {
 	if r.node.Store, err = store.Open(config); err != nil {
 		return err
 	}
-	r.node.Hub = fanout.NewHub(r.node.Store, fanout.Config{SendBuffer: r.config.SendBuffer})
+	r.node.Hub = fanout.NewHub(r.node.Store, fanout.Config{SendBuffer: r.config.SendBuffer, Budget: r.node.Memory})
 	return r.node.Store.Start(ctx, r.node.Hub)
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -16,6 +17,8 @@ func CloseReason(err error) metrics.Close {
 		return metrics.CloseStopping
 	case errors.Is(err, ErrRevoked):
 		return metrics.CloseRevoked
+	case errors.Is(err, ErrEvicted), errors.Is(err, memory.ErrFull):
+		return metrics.CloseMemory
 	case errors.Is(err, protocol.CodeUnauthorized):
 		return metrics.CloseUnauthorized
 	case errors.Is(err, protocol.CodeRateLimited):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -18,6 +19,7 @@ import (
 var (
 	ErrRevoked  = protocol.CodeUnauthorized.Errorf("the token was revoked; get one that is issued at least a second later")
 	ErrStopping = protocol.CodeUnavailable.Errorf("this node is stopping; use another, or try again")
+	ErrEvicted  = protocol.CodeUnavailable.Errorf("this node is short of memory, and you had stalled; try again, and resume from your cursor")
 )
 
 // A Node is what the sessions of one relay share. Set its exported fields before
@@ -25,6 +27,8 @@ var (
 type Node struct {
 	Store *store.Store
 	Hub   *fanout.Hub
+	// Memory is the budget that Hub was given.
+	Memory *memory.Budget
 	// Verifier is nil on a relay that needs no tokens.
 	Verifier *auth.Verifier
 	Limits   protocol.Limits
@@ -49,8 +53,16 @@ func NewNode(recorder *metrics.Recorder) *Node {
 	return n
 }
 
-// Connect starts a session that can subscribe. The caller must close it.
-func (n *Node) Connect() (*Session, error) { return n.start(usage{connections: 1}) }
+// Connect starts a session that can subscribe, for a connection that takes so many
+// bytes of memory while it is quiet. The caller must close it.
+func (n *Node) Connect(bytes int) (*Session, error) {
+	s, err := n.start(usage{connections: 1})
+	if err == nil && !s.account.Admit(bytes) {
+		s.Close()
+		return nil, s.countRefusal(memory.ErrFull)
+	}
+	return s, err
+}
 
 // Request starts a session for one HTTP request. It takes nothing of the node
 // before [Session.Hold], so a stranger cannot crowd anyone out. The caller must close it.
@@ -63,8 +75,9 @@ func (n *Node) start(cost usage) (*Session, error) {
 	s := &Session{node: n, cost: cost, publisher: n.Store.NewPublisher()}
 	s.ctx, s.cancel = context.WithCancelCause(n.ctx)
 	s.grant.Store(new(auth.Grant))
+	s.account = n.Memory.Open(func() { s.cancel(ErrEvicted) })
 	if cost.connections > 0 {
-		s.feed = n.Hub.Open()
+		s.feed = n.Hub.OpenFor(s.account)
 	}
 	return s, nil
 }

@@ -32,6 +32,9 @@ func (s *Session) Entry(f *protocol.Frame) (store.Entry, error) {
 	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data)}, nil
 }
 
+// EntryBytes is the memory that a publish takes until it is answered.
+func EntryBytes(f *protocol.Frame) int { return len(f.Data) + len(f.Stream) + len(f.Key) + 256 }
+
 // Publish queues entries that came from [Session.Entry], behind the session's earlier ones.
 func (s *Session) Publish(appends ...store.Append) { s.publisher.Publish(appends...) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -23,19 +24,49 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 	if r.Patterns, err = s.readable(streams, limits.MaxPatterns-patterns); err != nil {
 		return err
 	}
-	return s.unlessEnded(s.feed.Subscribe(ctx, r))
+	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
 }
 
-// History fills in the query's patterns, and reads one page.
-func (s *Session) History(ctx context.Context, streams []string, q protocol.Query) (page protocol.Page, err error) {
+// History fills in the query's patterns, reads one page, and has encode append it to
+// an empty buffer. The result's capacity counts under [memory.Answers], until the
+// caller gives it back or the session closes.
+//
+// A page's size is known only once it is read, and room for the largest would be
+// held all through the wait for the database. So a page that finds no room is
+// dropped, and read again when there is some.
+func (s *Session) History(ctx context.Context, streams []string, q protocol.Query, encode func([]byte, *protocol.Page) []byte) (answer []byte, err error) {
 	if q.Patterns, err = s.readable(streams, s.node.Limits.MaxPatterns); err != nil {
-		return page, err
+		return nil, err
 	}
-	page, err = s.node.Store.Page(ctx, q)
-	if err = s.unlessEnded(err); err != nil {
-		return protocol.Page{}, err
+	held := 0
+	defer func() { s.account.Add(memory.Answers, cap(answer)-held) }()
+	for {
+		page, err := s.node.Store.Page(ctx, q)
+		if err = s.unlessEnded(err); err != nil {
+			return nil, err
+		}
+		// A page that has grown since its wait is let through, so that this ends.
+		size := encodedSize(&page)
+		if held == 0 && s.account.TryTake(memory.Answers, size) {
+			held = size
+		}
+		if held > 0 {
+			return encode(make([]byte, 0, size), &page), nil
+		}
+		if err := s.Take(ctx, memory.Answers, size); err != nil {
+			return nil, err
+		}
+		held = size
 	}
-	return page, nil
+}
+
+// encodedSize is enough for a page in any transport, unless its names need many escapes.
+func encodedSize(page *protocol.Page) int {
+	size := 192
+	for _, e := range page.Events {
+		size += len(e.Data) + len(e.Stream) + len(e.From) + 84
+	}
+	return size
 }
 
 // unlessEnded replaces the outcome of a read during which the token ran out.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -21,6 +22,7 @@ type Session struct {
 	node      *Node
 	publisher *store.Publisher
 	feed      *fanout.Conn // nil for an HTTP request
+	account   *memory.Account
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
 
@@ -30,12 +32,15 @@ type Session struct {
 	subject *subject
 	pace    *rate.Limiter
 	expiry  *time.Timer
+
+	// grantBytes is what the account holds for the grant. Owned by whoever makes the requests.
+	grantBytes int
 }
 
 var everything = auth.Everything()
 
 // Context ends when the session must. Its cause is [auth.ErrExpired],
-// [ErrRevoked] or [ErrStopping], unless it was closed.
+// [ErrRevoked], [ErrEvicted] or [ErrStopping], unless it was closed.
 func (s *Session) Context() context.Context { return s.ctx }
 
 // Feed is where the deliveries of a session from [Node.Connect] come from.
@@ -55,6 +60,11 @@ func (s *Session) Authenticate(ctx context.Context, token string) (dropped map[i
 	first := s.subject == nil
 	if err := s.adopt(grant); err != nil {
 		return nil, err
+	}
+	if grant != everything {
+		// Its patterns, with their string headers.
+		s.account.Add(memory.Connections, 2*len(token)-s.grantBytes)
+		s.grantBytes = 2 * len(token)
 	}
 	if first || s.feed == nil {
 		return nil, nil
@@ -126,6 +136,7 @@ func (s *Session) Close() {
 	if s.feed != nil {
 		s.feed.Close()
 	}
+	s.account.Close()
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()

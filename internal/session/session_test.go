@@ -10,6 +10,7 @@ import (
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -26,9 +27,10 @@ func TestAccessEndsExactlyAtTheLatestTokensExpiry(t *testing.T) {
 		config, node := auth.Config{Secrets: []string{"a-secret-for-tests-that-is-long-enough"}}, NewNode(metrics.NewRecorder(slog.New(slog.DiscardHandler)))
 		verifier, err := auth.NewVerifier(config, nil)
 		check(err)
-		node.Verifier, node.Store, node.Hub = verifier, new(store.Store), fanout.NewHub(nil, fanout.Config{})
+		node.Memory = memory.New(memory.Default)
+		node.Verifier, node.Store, node.Hub = verifier, new(store.Store), fanout.NewHub(nil, fanout.Config{Budget: node.Memory})
 		node.Quotas = Quotas{Connections: 1, SubjectConnections: 1, PublishRate: 1}
-		s, err := node.Connect()
+		s, err := node.Connect(0)
 		check(err)
 		defer s.Close()
 		// The second token lengthens the session, and the third shortens it.

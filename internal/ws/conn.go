@@ -12,6 +12,7 @@ import (
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
@@ -70,7 +71,7 @@ func (c closure) Error() string { return fmt.Sprintf("%d: %s", c.code, c.reason)
 func newConn(server *server, id string, ws *websocket.Conn, socket *socket, client *session.Session) *conn {
 	c := &conn{
 		server: server, id: id, ws: ws, socket: socket, opened: time.Now(),
-		session: client, door: newDoor(server.node.Limits, socket.due),
+		session: client, door: newDoor(server.node.Limits, client.Account(), socket.due),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.mu.Lock()
@@ -98,6 +99,7 @@ func (c *conn) run() {
 	// Its publishes still hold memory, so it keeps its place until they are done.
 	c.door.awaitSettled()
 	stopWatching()
+	c.door.discard() // now, since a late sessionEnded would give their memory back twice
 	c.recordClose()
 	c.session.Close()
 	c.server.log.Debug("connection ended", "conn", c.id, "cause", context.Cause(c.ctx))
@@ -117,7 +119,7 @@ func (c *conn) sessionEnded() {
 		c.close(closureFor(cause), c.server.config.Drain)
 		return
 	}
-	c.door.discard() // pages that it may no longer read
+	c.door.discard() // pages that it may no longer read, or whose room is needed
 	c.close(closureFor(cause), timeoutGrace)
 }
 
@@ -129,6 +131,8 @@ func closureFor(err error) closure {
 		return closure{protocol.CloseStopping, kind, "this node is stopping; connect again"}
 	case errors.Is(err, session.ErrRevoked):
 		return closure{protocol.CloseRevoked, kind, "the token was revoked; get a new one"}
+	case errors.Is(err, session.ErrEvicted), errors.Is(err, memory.ErrFull):
+		return closure{protocol.CloseTryAgain, kind, "this node is short of memory; connect again, resume from your cursor and resend what was not confirmed"}
 	case errors.Is(err, auth.ErrExpired):
 		return closure{protocol.CloseUnauthorized, kind, "the token has expired; get a new one"}
 	case errors.Is(err, protocol.CodeUnauthorized):

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -14,6 +15,8 @@ const messageBytes = 64 << 10
 // Instead the reader waits here while too many are due or unread.
 type door struct {
 	maxCount, maxBytes int
+	// account holds the capacity of each message, under [memory.Answers].
+	account *memory.Account
 	// due wakes the writer.
 	due chan struct{}
 
@@ -32,10 +35,12 @@ type door struct {
 type message struct {
 	text   []byte
 	frames int
+	// sealed is set for a page, which would be copied if anything were added.
+	sealed bool
 }
 
-func newDoor(limits protocol.Limits, due chan struct{}) *door {
-	d := &door{maxCount: limits.MaxInFlight, maxBytes: limits.MaxInFlightBytes, due: due}
+func newDoor(limits protocol.Limits, account *memory.Account, due chan struct{}) *door {
+	d := &door{maxCount: limits.MaxInFlight, maxBytes: limits.MaxInFlightBytes, account: account, due: due}
 	d.changed.L = &d.mu
 	return d
 }
@@ -103,27 +108,42 @@ func (d *door) send(answer *protocol.Frame) {
 func (d *door) sendIfIdle(frame *protocol.Frame) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.messages) == 0 {
+	if len(d.messages) == 0 && !d.closed {
 		d.add(frame)
 	}
 }
 
+// sendPage takes a message of one frame, for which the account already holds room.
+func (d *door) sendPage(text []byte) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.messages = append(d.messages, message{text: text, frames: 1, sealed: true})
+	d.count, d.bytes = d.count+1, d.bytes+len(text)-headerBytes
+	ring(d.due)
+}
+
 func (d *door) add(frame *protocol.Frame) {
-	if len(d.messages) == 0 {
-		d.messages = append(d.messages, message{text: make([]byte, headerBytes, 256)})
+	if len(d.messages) == 0 || d.messages[len(d.messages)-1].sealed {
+		d.push(message{text: make([]byte, headerBytes, 256)})
 		ring(d.due)
 	}
 	last := &d.messages[len(d.messages)-1]
-	before := len(last.text)
+	before, held := len(last.text), cap(last.text)
 	last.text = frame.AppendJSON(append(last.text, ','))
+	d.account.Add(memory.Answers, cap(last.text)-held)
 	d.count, d.bytes = d.count+1, d.bytes+len(last.text)-before
 	if before > headerBytes && len(last.text) >= messageBytes {
 		overflow := message{text: append(make([]byte, headerBytes), last.text[before:]...), frames: 1}
 		last.text = last.text[:before]
-		d.messages = append(d.messages, overflow)
+		d.push(overflow)
 	} else {
 		last.frames++
 	}
+}
+
+func (d *door) push(m message) {
+	d.messages = append(d.messages, m)
+	d.account.Add(memory.Answers, cap(m.text))
 }
 
 // flush passes the messages that are waiting now to write, and makes room for more.
@@ -134,7 +154,8 @@ func (d *door) flush(write func([]byte) error) error {
 		m := d.messages[0]
 		d.messages = slices.Delete(d.messages, 0, 1)
 		d.mu.Unlock()
-		err := write(m.text)
+		err := d.account.Write(func() error { return write(m.text) })
+		d.account.Add(memory.Answers, -cap(m.text))
 		d.mu.Lock()
 		if err != nil {
 			return err
@@ -152,6 +173,9 @@ func (d *door) flush(write func([]byte) error) error {
 func (d *door) discard() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	for _, m := range d.messages {
+		d.account.Add(memory.Answers, -cap(m.text))
+	}
 	d.messages = nil
 }
 

@@ -38,6 +38,14 @@ func Handler(node *session.Node, config Config, log *slog.Logger) http.Handler {
 	return &server{node: node, config: config, log: log}
 }
 
+// connectionBytes is the memory of a quiet connection: two goroutines, and its buffers.
+func connectionBytes(r *http.Request) int {
+	if r.TLS != nil {
+		return 17<<10 + httpapi.TLSBytes
+	}
+	return 17 << 10
+}
+
 // ServeHTTP returns right after the upgrade, so that a quiet connection keeps
 // neither the request nor the HTTP server's stack.
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -51,7 +59,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		httpapi.WriteError(w, protocol.CodeBadRequest.Errorf("a request for a WebSocket cannot have a body; leave it out"))
 		return
 	}
-	client, err := s.node.Connect()
+	client, err := s.node.Connect(connectionBytes(r))
 	if err != nil {
 		httpapi.WriteError(w, err)
 		return

@@ -1,28 +1,18 @@
 package ws
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/coder/websocket"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 )
-
-// buffers lends memory for one message, so that a quiet connection holds none.
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-func giveBack(buffer *bytes.Buffer) {
-	if buffer.Cap() <= 4*messageBytes {
-		buffer.Reset()
-		buffers.Put(buffer)
-	}
-}
 
 // read handles messages until the socket fails or the connection starts to close.
 func (c *conn) read() error {
@@ -40,24 +30,28 @@ func (c *conn) read() error {
 }
 
 func (c *conn) readMessage(kind websocket.MessageType, body io.Reader) error {
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer giveBack(buffer)
 	limit, remedy := c.server.node.Limits.MaxMessageBytes, "send its frames in smaller ones"
 	if !c.greeted.Load() && c.server.node.Verifier != nil {
 		limit, remedy = min(limit, c.server.config.MaxHelloBytes), "send HELLO alone, or raise --max-hello-size"
 	}
-	if _, err := buffer.ReadFrom(io.LimitReader(body, int64(limit)+1)); err != nil {
+	account := c.session.Account()
+	buffer, err := account.Read(c.ctx, body, limit)
+	if errors.Is(err, memory.ErrFull) {
+		c.close(closureFor(err), closeGrace)
+		return nil
+	} else if err != nil {
 		return err
 	}
+	defer account.Release(buffer)
 	switch {
-	case buffer.Len() > limit:
+	case len(buffer.Bytes) > limit:
 		reason := fmt.Sprintf("a message is over the limit of %d bytes; %s", limit, remedy)
 		c.refuse(new(protocol.Frame), protocol.CodeTooLarge.Errorf("%s", reason))
 		c.close(closure{protocol.CloseTooLarge, metrics.CloseTooLarge, reason}, closeGrace)
 	case kind != websocket.MessageText:
 		c.handle(new(protocol.Frame), protocol.CodeBadRequest.Errorf("binary messages are not understood; send JSON as text"))
 	default:
-		c.handleMessage(buffer.Bytes())
+		c.handleMessage(buffer.Bytes)
 	}
 	return nil
 }
@@ -69,8 +63,27 @@ func (c *conn) handleMessage(message []byte) {
 		if !c.door.awaitRoom(c.flushAppends) {
 			return
 		}
+		// A publish asks for itself. Any other frame asks for nothing, but waits as one would.
+		if (err != nil || frame.Type != protocol.TypePublish) && !c.awaitMemory(0) {
+			return
+		}
 		c.handle(frame, err)
 	}
+}
+
+// awaitMemory reports whether the account now holds the bytes of a publish. Until
+// then the socket is not read, which is how a client with a large backlog is slowed.
+func (c *conn) awaitMemory(bytes int) bool {
+	account := c.session.Account()
+	if account.TryTake(memory.Publishes, bytes) {
+		return true
+	}
+	c.flushAppends()
+	err := account.Take(c.ctx, memory.Publishes, bytes)
+	if err != nil {
+		c.close(closureFor(err), closeGrace)
+	}
+	return err == nil
 }
 
 func (c *conn) flushAppends() {

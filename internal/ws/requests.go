@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -72,6 +74,12 @@ func refusal(ref int64, err error) *protocol.Frame {
 	return frame
 }
 
+// A publish is what its answer needs to know.
+type publish struct {
+	ref             int64
+	dataBytes, cost int
+}
+
 func (c *conn) publish(f *protocol.Frame) error {
 	if wait := c.session.Pace(); wait > 0 {
 		// Slowing the reads keeps the order, which refusing some publishes would not.
@@ -81,37 +89,44 @@ func (c *conn) publish(f *protocol.Frame) error {
 		case <-c.ctx.Done():
 		}
 	}
-	entry, err := c.session.Entry(f)
-	if err != nil {
-		return err
-	}
-	ref, bytes := f.Ref, len(entry.Data)
-	if !c.door.expect(bytes) {
+	p := publish{ref: f.Ref, dataBytes: len(f.Data), cost: session.EntryBytes(f)}
+	if !c.awaitMemory(p.cost) {
 		return nil // it is closing, and the client sends this again
+	}
+	entry, err := c.session.Entry(f)
+	if err != nil || !c.door.expect(p.dataBytes) {
+		c.session.Account().Add(memory.Publishes, -p.cost)
+		return err
 	}
 	if f.Ephemeral {
 		c.session.PublishEphemeral(entry, func(at protocol.Cursor) {
-			c.door.settle(bytes, &protocol.Frame{Type: protocol.TypeOK, Ref: ref, ID: at.ID, TS: at.TS})
+			c.settle(p, &protocol.Frame{Type: protocol.TypeOK, Ref: p.ref, ID: at.ID, TS: at.TS})
 		})
 		return nil
 	}
 	c.published = true
 	c.appends = append(c.appends, store.Append{Entries: []store.Entry{entry}, Done: func(receipts []store.Receipt, err error) {
-		c.answerPublish(ref, bytes, receipts, err)
+		c.answerPublish(p, receipts, err)
 	}})
 	return nil
 }
 
-func (c *conn) answerPublish(ref int64, bytes int, receipts []store.Receipt, err error) {
+func (c *conn) answerPublish(p publish, receipts []store.Receipt, err error) {
 	if err == nil {
 		r := receipts[0]
-		c.door.settle(bytes, &protocol.Frame{Type: protocol.TypeOK, Ref: ref, ID: r.ID, TS: r.TS, Duplicate: r.Duplicate})
+		c.settle(p, &protocol.Frame{Type: protocol.TypeOK, Ref: p.ref, ID: r.ID, TS: r.TS, Duplicate: r.Duplicate})
 		return
 	}
 	if errors.Is(err, protocol.CodeUnavailable) {
 		c.close(closure{protocol.CloseTryAgain, metrics.CloseUnavailable, "the database is away; connect again and resend what was not confirmed"}, closeGrace)
 	}
-	c.door.settle(bytes, refusal(ref, err))
+	c.settle(p, refusal(p.ref, err))
+}
+
+// settle gives the memory back first, since the account may close with the last answer.
+func (c *conn) settle(p publish, answer *protocol.Frame) {
+	c.session.Account().Add(memory.Publishes, -p.cost)
+	c.door.settle(p.dataBytes, answer)
 }
 
 func (c *conn) subscribe(f *protocol.Frame) error {
@@ -123,9 +138,13 @@ func (c *conn) subscribe(f *protocol.Frame) error {
 
 func (c *conn) history(f *protocol.Frame) error {
 	c.awaitPublishes()
-	page, err := c.session.History(c.ctx, f.Streams, protocol.Query{After: f.After, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit)})
+	query := protocol.Query{After: f.After, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit)}
+	answer, err := c.session.History(c.ctx, f.Streams, query, func(dst []byte, page *protocol.Page) []byte {
+		frame := protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: page}
+		return frame.AppendJSON(append(dst[:headerBytes], ','))
+	})
 	if err == nil {
-		c.door.send(&protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: &page})
+		c.door.sendPage(answer)
 	}
 	return err
 }

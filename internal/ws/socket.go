@@ -71,9 +71,13 @@ func (s *socket) Read(p []byte) (int, error) {
 	return s.Conn.Read(p)
 }
 
-func (s *socket) Write(p []byte) (written int, err error) {
+func (s *socket) Write(p []byte) (int, error) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
+	return s.writeLocked(p)
+}
+
+func (s *socket) writeLocked(p []byte) (written int, err error) {
 	defer s.writing.stop()
 	for chunk := range slices.Chunk(p, writeChunk) {
 		s.writing.start()
@@ -87,9 +91,14 @@ func (s *socket) Write(p []byte) (written int, err error) {
 
 // writeFrame sends what follows the first headerBytes of frame, in one system
 // call. The library would take two for any payload larger than its buffer.
-func (s *socket) writeFrame(op byte, frame []byte) error {
+// The payload goes on with the pieces in rest, which are not copied.
+func (s *socket) writeFrame(op byte, frame []byte, rest ...[]byte) error {
+	size := len(frame) - headerBytes
+	for _, piece := range rest {
+		size += len(piece)
+	}
 	var header []byte
-	switch size := len(frame) - headerBytes; {
+	switch {
 	case size < 126:
 		header = []byte{op, byte(size)}
 	case size <= math.MaxUint16:
@@ -99,7 +108,12 @@ func (s *socket) writeFrame(op byte, frame []byte) error {
 	}
 	frame = frame[headerBytes-len(header):]
 	copy(frame, header)
-	_, err := s.Write(frame)
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	_, err := s.writeLocked(frame)
+	for i := 0; i < len(rest) && err == nil; i++ {
+		_, err = s.writeLocked(rest[i])
+	}
 	return err
 }
 

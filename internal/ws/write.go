@@ -1,19 +1,14 @@
 package ws
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"strconv"
-	"sync"
 
-	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
-
-var trays = sync.Pool{New: func() any { return new([]fanout.Delivery) }}
 
 // write sends until the connection has closed or failed, and returns why.
 func (c *conn) write() error {
@@ -43,42 +38,46 @@ func (c *conn) writeDeliveries() error {
 	if err := c.door.flush(c.writeMessage); err != nil {
 		return err
 	}
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer giveBack(buffer)
-	ended := c.takeDeliveries(buffer)
-	if buffer.Len() > headerBytes {
-		if err := c.writeMessage(buffer.Bytes()); err != nil {
-			return err
+	batch, err := c.session.NextBatch(c.ctx)
+	if err != nil {
+		c.close(closureFor(err), closeGrace)
+		return nil
+	}
+	message := encodeBatch(&batch)
+	if err := batch.Write(func() error {
+		if batch.Large != nil {
+			message[headerBytes] = '['
+			return c.socket.writeFrame(opText, message, batch.Large[1:], []byte{']'})
+		} else if len(message) > headerBytes {
+			return c.writeMessage(message)
 		}
+		return nil
+	}); err != nil {
+		return err
 	}
 	if c.session.Context().Err() != nil {
 		c.sessionEnded() // its code beats that of the feed, which it has closed
-	} else if ended != nil {
+	} else if ended := batch.Ended; ended != nil {
 		c.close(closure{protocol.CloseTryAgain, session.CloseReason(ended), ended.Error()}, closeGrace)
 	}
 	return nil
 }
 
-// takeDeliveries encodes what is ready as one message.
-func (c *conn) takeDeliveries(buffer *bytes.Buffer) error {
-	tray := trays.Get().(*[]fanout.Delivery)
-	deliveries, err := c.session.Feed().Take((*tray)[:0])
-	buffer.Write(make([]byte, headerBytes))
-	for _, d := range deliveries {
-		head := append(buffer.AvailableBuffer(), ',')
+// encodeBatch returns one message. It leaves out the fields of a large event.
+func encodeBatch(batch *session.Batch) []byte {
+	message := batch.Buffer()[:headerBytes]
+	for _, d := range batch.Deliveries() {
+		message = append(message, ',')
 		if d.Event == nil {
-			buffer.Write(d.Frame.AppendJSON(head))
+			message = d.Frame.AppendJSON(message)
 			continue
 		}
-		head = strconv.AppendInt(append(head, `{"type":"EVENT","sub":`...), d.Sub, 10)
-		buffer.Write(append(head, ','))
-		buffer.Write(d.Event.JSON[1:])
+		message = append(strconv.AppendInt(append(message, `{"type":"EVENT","sub":`...), d.Sub, 10), ',')
+		if batch.Large == nil {
+			message = append(message, d.Event.JSON[1:]...)
+		}
 	}
-	buffer.Grow(1) // for the closing bracket
-	clear(deliveries)
-	*tray = deliveries
-	trays.Put(tray)
-	return err
+	return message
 }
 
 // sayGoodbye answers what was accepted, and sends the close frame.

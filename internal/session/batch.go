@@ -1,0 +1,77 @@
+package session
+
+import (
+	"context"
+	"sync"
+
+	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/memory"
+)
+
+const (
+	// batchBytes is the most that one Take of the feed gives, unless that is one event.
+	batchBytes = 64 << 10
+	// These cover what a transport puts around a message, around an event, and any other frame.
+	messageOverhead, eventOverhead, frameBytes = 16, 48, 1024
+)
+
+var deliveryLists = sync.Pool{New: func() any { return new([]fanout.Delivery) }}
+
+// A Batch is the deliveries of one write, with the memory that the write holds for
+// as long as the client keeps it waiting. Small events are copied into one buffer,
+// to save system calls. A large one is written from where it is, since a copy for
+// each subscriber could fill any budget.
+type Batch struct {
+	// Large is the JSON of the only delivery, if that is an event too large to copy.
+	Large []byte
+	// Ended says why the feed ends after these deliveries, if it does.
+	Ended error
+
+	account    *memory.Account
+	deliveries *[]fanout.Delivery
+	buffer     *memory.Buffer
+}
+
+// NextBatch waits for memory, and takes what the feed has ready. Unless it fails,
+// [Batch.Write] must follow.
+func (s *Session) NextBatch(ctx context.Context) (Batch, error) {
+	if err := s.account.Take(ctx, memory.Writes, batchBytes); err != nil {
+		return Batch{}, err
+	}
+	b := Batch{account: s.account, deliveries: deliveryLists.Get().(*[]fanout.Delivery)}
+	*b.deliveries, b.Ended = s.feed.Take((*b.deliveries)[:0])
+	size := messageOverhead
+	for _, d := range *b.deliveries {
+		if d.Event != nil {
+			size += len(d.Event.JSON) + eventOverhead
+		} else {
+			size += frameBytes
+		}
+	}
+	if all := *b.deliveries; size > batchBytes && len(all) == 1 {
+		b.Large, size = all[0].Event.JSON, messageOverhead+eventOverhead
+	}
+	b.buffer = memory.NewBuffer(min(size, batchBytes))
+	s.account.Add(memory.Writes, cap(b.buffer.Bytes)-batchBytes)
+	return b, nil
+}
+
+// Deliveries returns what is to be encoded, until [Batch.Write].
+func (b *Batch) Deliveries() []fanout.Delivery { return *b.deliveries }
+
+// Buffer returns empty room to encode them in. It is valid until [Batch.Write] returns.
+func (b *Batch) Buffer() []byte { return b.buffer.Bytes }
+
+// Write runs the write, and then frees the batch.
+func (b *Batch) Write(write func() error) error {
+	clear(*b.deliveries)
+	deliveryLists.Put(b.deliveries)
+	b.deliveries = nil
+	if b.Large != nil {
+		defer b.account.Share(b.Large)()
+	}
+	err := b.account.Write(write)
+	b.account.Add(memory.Writes, -cap(b.buffer.Bytes))
+	b.buffer.Free()
+	return err
+}

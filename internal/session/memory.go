@@ -1,0 +1,31 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/internal/metrics"
+)
+
+// Account holds the session's memory. What is left in it is given back at [Session.Close].
+func (s *Session) Account() *memory.Account { return s.account }
+
+// Take is [memory.Account.Take] for a request that is refused if it fails.
+func (s *Session) Take(ctx context.Context, use memory.Use, bytes int) error {
+	return s.countRefusal(s.account.Take(ctx, use, bytes))
+}
+
+// Read is [memory.Account.Read] for a request that is refused if it fails.
+func (s *Session) Read(ctx context.Context, r io.Reader, limit int) (*memory.Buffer, error) {
+	buffer, err := s.account.Read(ctx, r, limit)
+	return buffer, s.countRefusal(err)
+}
+
+func (s *Session) countRefusal(err error) error {
+	if errors.Is(err, memory.ErrFull) {
+		s.node.Metrics.Refused(metrics.RefusedMemory)
+	}
+	return err
+}
