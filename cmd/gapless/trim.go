@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/gapless-relay/gapless/store"
 )
@@ -10,6 +11,8 @@ import (
 type trimCmd struct {
 	databaseFlags
 	Through int64 `required:"" placeholder:"ID" help:"The newest event to remove."`
+	DryRun  bool  `help:"Say what would be removed, and remove nothing."`
+	Force   bool  `help:"At a terminal, go on although the id is beyond the newest event."`
 }
 
 func (*trimCmd) Help() string {
@@ -22,17 +25,52 @@ func (c *trimCmd) Run(ctx context.Context) error {
 		return usagef("--through is %d; give an event's id, 1 or more", c.Through)
 	}
 	return c.withStore(ctx, func(log *store.Store) error {
-		progress := stderr.track("removed", true)
-		removed, floor, err := log.Trim(ctx, c.Through, progress.events.Store)
-		progress.stop()
-		switch {
-		case err != nil:
-			return fmt.Errorf("stopped after removing %d events, so run it again: %w", removed, err)
-		case removed == 0:
-			fmt.Printf("Removed 0 events. The floor is %d.\n", floor)
-		default:
-			fmt.Printf("Removed %d events, through id %d. The floor is now %d.\n", removed, floor, floor)
+		if c.DryRun {
+			return c.preview(ctx, log)
 		}
-		return nil
+		// A script may give a huge id on purpose, to empty the log.
+		if !c.Force && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
+			if err := c.refuseBeyondHead(ctx, log); err != nil {
+				return err
+			}
+		}
+		return c.trim(ctx, log)
 	})
+}
+
+func (c *trimCmd) refuseBeyondHead(ctx context.Context, log *store.Store) error {
+	status, err := log.Status(ctx)
+	if err == nil && c.Through > status.Head.ID {
+		return usagef("--through %d is beyond the newest event, %d, so the whole log would go; check the id, or add --force", c.Through, status.Head.ID)
+	}
+	return err
+}
+
+func (c *trimCmd) preview(ctx context.Context, log *store.Store) error {
+	status, err := log.Status(ctx)
+	if err != nil {
+		return err
+	}
+	head, floor := status.Head.ID, status.Floor.ID
+	if through := min(c.Through, head); through > floor {
+		fmt.Printf("Would remove %d events, through id %d, and keep %d.\n", through-floor, through, head-through)
+	} else {
+		fmt.Printf("Would remove 0 events. The floor is %d.\n", floor)
+	}
+	return nil
+}
+
+func (c *trimCmd) trim(ctx context.Context, log *store.Store) error {
+	progress := stderr.track("removed", true)
+	removed, floor, err := log.Trim(ctx, c.Through, progress.events.Store)
+	progress.stop()
+	switch {
+	case err != nil:
+		return fmt.Errorf("stopped after removing %d events, so run it again: %w", removed, err)
+	case removed == 0:
+		fmt.Printf("Removed 0 events. The floor is %d.\n", floor)
+	default:
+		fmt.Printf("Removed %d events, through id %d. The floor is now %d.\n", removed, floor, floor)
+	}
+	return nil
 }
