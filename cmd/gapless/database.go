@@ -3,12 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"regexp"
 
 	"github.com/alecthomas/kong"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
@@ -64,41 +62,4 @@ func (f *databaseFlags) withStore(ctx context.Context, task func(*store.Store) e
 	}
 	defer log.Close()
 	return explainDatabase(task(log))
-}
-
-// explainDatabase adds the remedy to the errors that admins commonly meet.
-func explainDatabase(err error) error {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch pgErr.Code {
-		case "28P01", "28000":
-			return fmt.Errorf("the database refused the login (%s); check the user and the password in --database-url", pgErr.Message)
-		case "3D000":
-			return fmt.Errorf("%s; create it, or correct --database-url", pgErr.Message)
-		case "42501":
-			return fmt.Errorf("%s; connect as the database's owner, or have the owner run `gapless migrate up --relay-role ROLE` for this role", pgErr.Message)
-		case "2BP01":
-			return fmt.Errorf("%s (%s); drop those objects first", pgErr.Message, pgErr.Detail)
-		case "P0001":
-			return errors.New(pgErr.Message) // ours, with its remedy
-		}
-	}
-	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		return fmt.Errorf("cannot reach the database at %s:%d (%w); check that it is running, and check --database-url",
-			connectErr.Config.Host, connectErr.Config.Port, innermost(connectErr))
-	}
-	return err
-}
-
-// innermost returns the last attempt's cause. pgx reports each address, with and without TLS.
-func innermost(err error) error {
-	for {
-		var inner error
-		if joined, ok := err.(interface{ Unwrap() []error }); ok {
-			causes := joined.Unwrap()
-			inner = causes[len(causes)-1]
-		} else if inner = errors.Unwrap(err); inner == nil {
-			return err
-		}
-		err = inner
-	}
 }

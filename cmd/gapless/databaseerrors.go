@@ -1,0 +1,148 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// explainDatabase adds the remedy to the errors that admins commonly meet.
+func explainDatabase(err error) error {
+	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return explainConnect(connectErr)
+	}
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return err
+	}
+	switch pgErr.Code {
+	case "42501":
+		return fmt.Errorf("%s; connect as the database's owner, or have the owner run `gapless migrate up --relay-role ROLE` for this role", pgErr.Message)
+	case "2BP01":
+		return fmt.Errorf("%s (%s); drop those objects first", pgErr.Message, pgErr.Detail)
+	case "25006":
+		return fmt.Errorf("the database is read-only (%s), as when a host turns default_transaction_read_only on because the disk is full; "+
+			"make room and turn that off, or override it by adding default_transaction_read_only=off to --database-url", pgErr.Message)
+	case "53100":
+		return fmt.Errorf("the database's disk is full (%s); make room, and run this again", pgErr.Message)
+	case "57014", "25P04":
+		return fmt.Errorf("%w; a timeout cannot be turned off through a pooler, so if there is one, give the database's direct address", err)
+	case "55P03":
+		return fmt.Errorf("%w; end the transaction that holds a lock in the schema gapless, which pg_locks shows", err)
+	case "P0001":
+		return errors.New(pgErr.Message) // ours, with its remedy
+	}
+	return err
+}
+
+// A connectFailure is one reason why no connection was made.
+type connectFailure struct {
+	matches         func(error) bool
+	summary, remedy string
+}
+
+const cannotConnect = "cannot connect to the database"
+
+// connectFailures has the most telling first: pgx tries each address with and
+// without TLS, and often only one of those tries meets the true cause.
+var connectFailures = []connectFailure{
+	{hasState("28P01"), "the database refused the login", "check the user and the password in --database-url"},
+	{hasState("3D000"), cannotConnect, "create it, or correct --database-url"},
+	{hasState("42501"), cannotConnect, "grant this role that right, or correct --database-url"},
+	{hasState("42704", "22023", "55P02", "42601"), "the database refused a setting",
+		"correct or remove that parameter in --database-url, or in PGOPTIONS"},
+	{says("unsupported startup parameter"), "the pooler refused a setting", "remove that parameter from --database-url, or give the direct address"},
+	{hasState("53300"), cannotConnect, "close some connections, or raise the limit"},
+	{hasState("57P03"), cannotConnect, "try again once it has started"},
+	{hasState("28000"), "the database refused the login",
+		"check the user and the password in --database-url, and its sslmode against the server's pg_hba.conf"},
+	{hasType[x509.HostnameError], "the database's certificate is for another name", "connect by a name that it has, or use sslmode=verify-ca"},
+	{hasType[x509.UnknownAuthorityError], "the database's certificate is not trusted", "give your host's CA file as sslrootcert in --database-url"},
+	{hasType[*tls.CertificateVerificationError], "the database's certificate is not valid", "renew it, and check this machine's clock"},
+	{says("channel binding"), cannotConnect, "channel_binding=require needs TLS and a SCRAM password, so check sslmode in --database-url"},
+	{hasType[*pgconn.PgError], "the database refused the connection", "check --database-url, and the server's log"},
+	{func(err error) bool { return errors.Is(err, pgconn.ErrStandbyConnection) }, "found no primary",
+		"give the primary's address in --database-url, or promote a standby"},
+	{hasType[*net.DNSError], "cannot find the database", "check the host's name in --database-url"},
+	{func(err error) bool { return !says("tls error")(err) || pgconn.Timeout(err) }, "cannot reach the database",
+		"check that it is running, and check --database-url"},
+	{func(error) bool { return true }, "cannot set up TLS with the database", "check that the server has TLS on, and check sslmode in --database-url"},
+}
+
+func hasState(states ...string) func(error) bool {
+	return func(err error) bool {
+		pgErr, ok := errors.AsType[*pgconn.PgError](err)
+		return ok && slices.Contains(states, pgErr.Code)
+	}
+}
+
+func hasType[E error](err error) bool { return errors.As(err, new(E)) }
+
+func says(text string) func(error) bool {
+	return func(err error) bool { return strings.Contains(err.Error(), text) }
+}
+
+// explainConnect gives the cause at each address, and the remedy for the most telling one.
+func explainConnect(err *pgconn.ConnectError) error {
+	rank := func(try error) int {
+		return slices.IndexFunc(connectFailures, func(f connectFailure) bool { return f.matches(try) })
+	}
+	tries := joinedErrors(err)
+	slices.SortStableFunc(tries, func(a, b error) int { return rank(a) - rank(b) })
+	var addresses, causes []string
+	for _, try := range tries {
+		address, cause := describeTry(try)
+		if !slices.Contains(addresses, address) {
+			addresses, causes = append(addresses, address), append(causes, fmt.Sprintf("at %s (%s)", address, cause))
+		}
+	}
+	failure := connectFailures[rank(tries[0])]
+	return fmt.Errorf("%s %s; %s", failure.summary, strings.Join(causes, " or "), failure.remedy)
+}
+
+// describeTry takes the address from pgx's text, "address (host): cause", since it has no field for it.
+func describeTry(try error) (address, cause string) {
+	if dnsErr, ok := errors.AsType[*net.DNSError](try); ok {
+		return dnsErr.Name, dnsErr.Err
+	}
+	address = "its address"
+	if before, _, ok := strings.Cut(try.Error(), " ("); ok && !strings.Contains(before, ": ") {
+		address = before
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](try); ok {
+		return address, pgErr.Message
+	} else if pgconn.Timeout(try) {
+		return address, "no answer within connect_timeout"
+	}
+	return address, innermost(try).Error()
+}
+
+// joinedErrors returns the first list of errors under err, or else its cause alone.
+func joinedErrors(err *pgconn.ConnectError) []error {
+	for inner := err.Unwrap(); inner != nil; inner = errors.Unwrap(inner) {
+		if joined, ok := inner.(interface{ Unwrap() []error }); ok {
+			return slices.Clone(joined.Unwrap())
+		}
+	}
+	return []error{err.Unwrap()}
+}
+
+// innermost returns the root cause, and of several the last.
+func innermost(err error) error {
+	for {
+		var inner error
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			causes := joined.Unwrap()
+			inner = causes[len(causes)-1]
+		} else if inner = errors.Unwrap(err); inner == nil {
+			return err
+		}
+		err = inner
+	}
+}
