@@ -1,0 +1,57 @@
+package migrations
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+func TestAMigrationThatGetsNoLockNamesItsHolder(t *testing.T) {
+	d := newDatabase(t)
+	d.up(Roles{})
+	d.exec(`BEGIN; SELECT gapless.publish('a', '1')`)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	tries := 0
+	_, err := migrate(ctx, d.url, func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
+		if tries++; tries == 2 {
+			cancel()
+		}
+		_, err := tx.Exec(ctx, "LOCK gapless.outbox")
+		return Change{}, err
+	})
+	expectError(t, err, fmt.Sprintf("process %d of the role", d.conn.PgConn().PID()))
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want it to wrap the context's error", err)
+	}
+}
+
+func TestDownSeesAnEventThatCommitsWhileItWaits(t *testing.T) {
+	d := newDatabase(t)
+	d.up(Roles{})
+	d.exec(`BEGIN; SET LOCAL statement_timeout = '1min'; SELECT gapless.publish('a', '1')`)
+	result := make(chan error)
+	go func() {
+		_, err := Down(t.Context(), d.url, false)
+		result <- err
+	}()
+	d.exec(`DO $$ BEGIN
+		WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) LOOP
+			PERFORM pg_sleep(0.01);
+		END LOOP;
+	END $$; COMMIT`)
+	if err := <-result; !errors.Is(err, ErrHasEvents) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+func TestAnUpThatFailsChangesNothing(t *testing.T) {
+	d := newDatabase(t)
+	d.exec(`CREATE SCHEMA gapless; CREATE TABLE gapless.revocations ()`)
+	_, err := Up(t.Context(), d.url, Roles{})
+	expectError(t, err, "nothing was changed, since 00006_revocations failed")
+	d.expect(`to_regclass('gapless.log')`, "")
+}
