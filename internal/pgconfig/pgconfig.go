@@ -60,7 +60,7 @@ func parse(url string, timeout time.Duration) (*pgxpool.Config, error) {
 // ConnectBudget returns how long it can take to try every host in turn, with and
 // without TLS. A caller whose deadline is shorter may never reach the last one.
 func ConnectBudget(config *pgconn.Config) time.Duration {
-	var timeouts time.Duration
+	var timeouts int
 	var previous pgconn.FallbackConfig
 	for _, attempt := range attempts(config) {
 		if _, err := netip.ParseAddr(attempt.Host); err != nil && !isSocket(attempt.Host) {
@@ -70,7 +70,7 @@ func ConnectBudget(config *pgconn.Config) time.Duration {
 		}
 		previous = *attempt
 	}
-	return timeouts * config.ConnectTimeout
+	return time.Duration(timeouts) * config.ConnectTimeout
 }
 
 // attempts lists what pgx tries, in order: each host, once or twice by its sslmode.
