@@ -42,20 +42,20 @@ func decodeDatabaseURL(ctx *kong.DecodeContext, target reflect.Value) error {
 }
 
 // openStore opens a database whose schema suits this release.
-func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (log *store.Store, schemaVersion int64, err error) {
+func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (log adminStore, schemaVersion int64, err error) {
 	schema, err := migrations.Inspect(ctx, f.DatabaseURL)
 	if err != nil {
-		return nil, 0, explainDatabase(err)
+		return log, 0, explainDatabase(err)
 	}
 	if err := schema.Usable(); err != nil {
-		return nil, 0, err
+		return log, 0, err
 	}
-	log, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
+	log.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
 	return log, schema.Version, err
 }
 
 // withStore runs an admin's task.
-func (f *databaseFlags) withStore(ctx context.Context, task func(*store.Store) error) error {
+func (f *databaseFlags) withStore(ctx context.Context, task func(adminStore) error) error {
 	log, _, err := f.openStore(ctx, "")
 	if err != nil {
 		return err

@@ -31,12 +31,13 @@ func explainDatabase(err error) error {
 			"make room and turn that off, or override it by adding default_transaction_read_only=off to --database-url", pgErr.Message)
 	case "53100":
 		return fmt.Errorf("the database's disk is full (%s); make room, and run this again", pgErr.Message)
-	case "57014", "25P04":
-		return fmt.Errorf("%w; a timeout cannot be turned off through a pooler, so if there is one, give the database's direct address", err)
 	case "55P03":
 		return fmt.Errorf("%w; end the transaction that holds a lock in the schema gapless, which pg_locks shows", err)
 	case "P0001":
 		return errors.New(pgErr.Message) // ours, with its remedy
+	}
+	if isServerTimeout(err) {
+		return fmt.Errorf("%w; raise that timeout for this role, or give the database's direct address in place of a pooler's", err)
 	}
 	return err
 }
@@ -59,6 +60,7 @@ var connectFailures = []connectFailure{
 		"correct or remove that parameter in --database-url, or in PGOPTIONS"},
 	{says("unsupported startup parameter"), "the pooler refused a setting", "remove that parameter from --database-url, or give the direct address"},
 	{hasState("53300"), cannotConnect, "close some connections, or raise the limit"},
+	{isServerTimeout, cannotConnect, "raise that timeout for this role"},
 	{hasState("57P03"), cannotConnect, "try again once it has started"},
 	{hasState("28000"), "the database refused the login",
 		"check the user and the password in --database-url, and its sslmode against the server's pg_hba.conf"},
@@ -95,32 +97,32 @@ func explainConnect(err *pgconn.ConnectError) error {
 	}
 	tries := joinedErrors(err)
 	slices.SortStableFunc(tries, func(a, b error) int { return rank(a) - rank(b) })
-	var addresses, causes []string
+	var places, causes []string
 	for _, try := range tries {
-		address, cause := describeTry(try)
-		if !slices.Contains(addresses, address) {
-			addresses, causes = append(addresses, address), append(causes, fmt.Sprintf("at %s (%s)", address, cause))
+		place, cause := describeTry(try)
+		if !slices.Contains(places, place) {
+			places, causes = append(places, place), append(causes, place+"("+cause+")")
 		}
 	}
 	failure := connectFailures[rank(tries[0])]
 	return fmt.Errorf("%s %s; %s", failure.summary, strings.Join(causes, " or "), failure.remedy)
 }
 
-// describeTry takes the address from pgx's text, "address (host): cause", since it has no field for it.
-func describeTry(try error) (address, cause string) {
+// describeTry returns "at ADDRESS ", if known, and the cause. pgx has the address
+// only in its text, "address (host): cause".
+func describeTry(try error) (place, cause string) {
 	if dnsErr, ok := errors.AsType[*net.DNSError](try); ok {
-		return dnsErr.Name, dnsErr.Err
+		return "at " + dnsErr.Name + " ", dnsErr.Err
 	}
-	address = "its address"
 	if before, _, ok := strings.Cut(try.Error(), " ("); ok && !strings.Contains(before, ": ") {
-		address = before
+		place = "at " + before + " "
 	}
 	if pgErr, ok := errors.AsType[*pgconn.PgError](try); ok {
-		return address, pgErr.Message
+		return place, pgErr.Message
 	} else if pgconn.Timeout(try) {
-		return address, "no answer within connect_timeout"
+		return place, "no answer within connect_timeout"
 	}
-	return address, innermost(try).Error()
+	return place, innermost(try).Error()
 }
 
 // joinedErrors returns the first list of errors under err, or else its cause alone.

@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-relay/gapless/protocol"
-	"github.com/gapless-relay/gapless/store"
 )
 
 type revokeCmd struct {
@@ -25,7 +24,7 @@ func (c *revokeCmd) Run(ctx context.Context) error {
 	if protocol.CheckKey(c.Subject) != nil {
 		return usagef("%q cannot be a subject; give 1 to 255 bytes of UTF-8 with no control character", c.Subject)
 	}
-	return c.withStore(ctx, func(log *store.Store) error {
+	return c.withStore(ctx, func(log adminStore) error {
 		err := log.Revoke(ctx, c.Subject)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "42501" {
 			return fmt.Errorf("%s; connect as the database's owner, or as the role given to `gapless migrate up --app-role`", pgErr.Message)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-
-	"github.com/gapless-relay/gapless/store"
 )
 
 type trimCmd struct {
@@ -24,7 +22,7 @@ func (c *trimCmd) Run(ctx context.Context) error {
 	if c.Through < 1 {
 		return usagef("--through is %d; give an event's id, 1 or more", c.Through)
 	}
-	return c.withStore(ctx, func(log *store.Store) error {
+	return c.withStore(ctx, func(log adminStore) error {
 		if c.DryRun {
 			return c.preview(ctx, log)
 		}
@@ -38,7 +36,7 @@ func (c *trimCmd) Run(ctx context.Context) error {
 	})
 }
 
-func (c *trimCmd) refuseBeyondHead(ctx context.Context, log *store.Store) error {
+func (c *trimCmd) refuseBeyondHead(ctx context.Context, log adminStore) error {
 	status, err := log.Status(ctx)
 	if err == nil && c.Through > status.Head.ID {
 		return usagef("--through %d is beyond the newest event, %d, so the whole log would go; check the id, or add --force", c.Through, status.Head.ID)
@@ -46,7 +44,7 @@ func (c *trimCmd) refuseBeyondHead(ctx context.Context, log *store.Store) error 
 	return err
 }
 
-func (c *trimCmd) preview(ctx context.Context, log *store.Store) error {
+func (c *trimCmd) preview(ctx context.Context, log adminStore) error {
 	status, err := log.Status(ctx)
 	if err != nil {
 		return err
@@ -60,7 +58,7 @@ func (c *trimCmd) preview(ctx context.Context, log *store.Store) error {
 	return nil
 }
 
-func (c *trimCmd) trim(ctx context.Context, log *store.Store) error {
+func (c *trimCmd) trim(ctx context.Context, log adminStore) error {
 	progress := stderr.track("removed", true)
 	removed, floor, err := log.Trim(ctx, c.Through, progress.events.Store)
 	progress.stop()
