@@ -129,3 +129,16 @@ func BenchmarkPublishingALargeValueFromSQL(b *testing.B) {
 		})
 	}
 }
+
+func TestAConflictIsRejectedAfterALogicalCutover(t *testing.T) {
+	d := newDatabase(t)
+	n := d.start(Config{})
+	must(t, n.publish(entry("k", "1")).err)
+	for round := range 3 {
+		// Logical replication copies no sequence.
+		d.exec(`ALTER TABLE gapless.outbox ALTER COLUMN seq RESTART`)
+		d.exec(`SELECT gapless.publish('a', $1::text, key => 'k')`, fmt.Sprint(91+round))
+		eventually(t, "the drain", func() bool { return d.text(`SELECT count(*) FROM gapless.outbox`) == "0" })
+	}
+	equal(t, "rejected", d.text(`SELECT string_agg(data, ' ' ORDER BY seq) FROM gapless.rejected`), "91 92 93")
+}

@@ -44,3 +44,11 @@ func TestWorkDoesNotGrowWithTheLogWheneverItWasPlanned(t *testing.T) {
 	early.exec(`ANALYZE gapless.log`)
 	check(early.session())
 }
+
+func TestTheEventsViewFindsAStreamByItsIndex(t *testing.T) {
+	d := newDatabase(t)
+	d.exec(`INSERT INTO gapless.log (id, ts, stream, data) SELECT id, id, 's' || id % 1000, '1' FROM generate_series(1, 10000) id; ANALYZE gapless.log`)
+	if rows := d.rowsRead(`SELECT * FROM gapless.events WHERE stream = 's7'`); rows < 10 || rows > 30 {
+		t.Errorf("10 events took %d rows", rows)
+	}
+}
