@@ -198,4 +198,9 @@ func TestDocumentedTriggerPublishesATablesChanges(t *testing.T) {
 		`2 db.orders {"op":"UPDATE","old":{"id":7,"status":"new"},"new":{"id":7,"status":"paid"}}`,
 		`3 db.orders {"op":"DELETE","old":{"id":7,"status":"paid"},"new":null}`)
 	execSQL(t, conn, documentedSQL(t, "Load, then follow"))
+
+	execSQL(t, conn, "DROP TRIGGER publish_change ON orders; INSERT INTO orders SELECT generate_series(1, 50), 'new'")
+	execSQL(t, conn, documentedSQL(t, "Bulk changes"))
+	execSQL(t, conn, "UPDATE orders SET status = 'lost' WHERE false; UPDATE orders SET status = 'paid'")
+	wantEvents(t, subscriber, `4 bulk.orders {"op":"UPDATE","rows":50}`)
 }

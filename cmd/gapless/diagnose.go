@@ -27,7 +27,7 @@ type warning struct {
 // diagnose never returns nil, which JSON would show as null.
 func diagnose(status store.Status, unheard error) []warning {
 	return append([]warning{}, slices.Concat(
-		diagnoseBacklog(status), diagnoseNotifications(unheard), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
+		diagnoseBacklog(status), diagnoseNotifications(status, unheard), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
 		diagnoseSwitches(status), diagnoseStandby(status), diagnoseCommit(status), diagnoseTimeout(status),
 	)...)
 }
@@ -44,13 +44,17 @@ func diagnoseBacklog(status store.Status) (found []warning) {
 	return found
 }
 
-func diagnoseNotifications(unheard error) []warning {
+func diagnoseNotifications(status store.Status, unheard error) []warning {
 	if unheard == nil {
 		return nil
 	}
+	remedy := "Give the database's direct address, not a pooler's, as --notify-url, both here and to serve."
+	if status.QueueUsage >= stuckQueue {
+		remedy = "Free the notification queue first."
+	}
 	return []warning{{"notifications",
 		fmt.Sprintf("Notifications do not arrive (%v), so events wait for a poll, and ephemeral ones do not cross nodes.", innermost(unheard)),
-		"Give the database's direct address, not a pooler's, as --notify-url, both here and to serve."}}
+		remedy}}
 }
 
 func diagnoseQueue(status store.Status) []warning {
