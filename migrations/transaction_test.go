@@ -55,3 +55,26 @@ func TestAnUpThatFailsChangesNothing(t *testing.T) {
 	expectError(t, err, "nothing was changed, since 00006_revocations failed")
 	d.expect(`to_regclass('gapless.log')`, "")
 }
+
+func TestTheServersTimeoutsEndNoMigration(t *testing.T) {
+	d := newDatabase(t)
+	d.exec(`DO $$ DECLARE timeout text; BEGIN
+		FOR timeout IN SELECT name FROM pg_settings WHERE name IN
+			('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')
+		LOOP
+			EXECUTE format('ALTER DATABASE %I SET %s = 100', current_database(), timeout);
+		END LOOP;
+	END $$`)
+	d.up(Roles{})
+	d.exec(`BEGIN; SELECT gapless.publish('a', '1')`)
+	tries := 0
+	if _, err := migrate(t.Context(), d.url, func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
+		if tries++; tries == 2 { // after a pause that outlasts idle_session_timeout
+			d.exec("COMMIT; SELECT pg_sleep(0.2)")
+		}
+		_, err := tx.Exec(ctx, "SELECT pg_sleep(0.2); LOCK gapless.outbox")
+		return Change{}, err
+	}); err != nil || tries < 2 {
+		t.Errorf("got %v after %d tries", err, tries)
+	}
+}
