@@ -34,6 +34,24 @@ groups:
           summary: "{{ $labels.instance }} hears no notifications, and loses other nodes' ephemeral events."
           description: Behind a pooler, set --notify-url to the database's direct address.
 
+      - alert: GaplessBroadcastsFailing
+        expr: increase(gapless_broadcast_failures_total[2m]) > 0 and gapless_database_up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot notify other nodes, which lose its ephemeral events."
+          description: Its log has the database's error. Run "gapless status".
+
+      - alert: GaplessNotificationQueueFilling
+        expr: gapless_notification_queue_usage > 0.1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The database's notification queue is {{ $value | humanizePercentage }} full."
+          description: >-
+            A listener has stopped reading, or stays in a transaction. Run "gapless status", and end that session.
+            At 50% Gapless stops notifying, and at 100% every commit that notifies fails.
+
       - alert: GaplessSlowCommits
         expr: histogram_quantile(0.99, rate(gapless_commit_seconds_bucket[5m])) > 0.5
         for: 10m
@@ -57,13 +75,13 @@ groups:
           summary: SQL publishes are waiting to reach the log.
           description: Run "gapless status" twice to see whether the backlog shrinks.
 
-      - alert: GaplessSendBuffersFull
-        expr: gapless_queued_bytes > 0.75 * 1024 ^ 3
+      - alert: GaplessMemoryShort
+        expr: sum without (use) (gapless_memory_bytes) > 0.75 * gapless_memory_budget_bytes
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The send buffers of {{ $labels.instance }} hold most of their 1 GiB."
-          description: Many subscribers are slow. Check the node's network, lower --send-buffer or add a node.
+          summary: "The clients of {{ $labels.instance }} hold most of its memory budget."
+          description: See gapless_memory_bytes for the largest use. Raise --memory, lower --send-buffer or add a node.
 
       - alert: GaplessSubscribersPaused
         expr: gapless_paused_subscriptions > 10 and gapless_paused_subscriptions > 0.1 * gapless_subscriptions
@@ -74,16 +92,24 @@ groups:
           description: They lose nothing while the events are kept. Find out why their clients do not read.
 
       - alert: GaplessAtLimit
-        expr: rate(gapless_refusals_total{reason=~"connections|http_budget"}[5m]) > 0
+        expr: rate(gapless_refusals_total{reason=~"connections|http_budget|memory"}[5m]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is turning clients away ({{ $labels.reason }})."
-          description: Add a node, or raise --max-connections or --http-budget.
+          description: Add a node, or raise --max-connections, --http-budget or --memory.
 
       - alert: GaplessLogRewound
-        expr: increase(gapless_closes_total{reason="rewound"}[15m]) > 0
+        expr: increase(gapless_rewinds_total[15m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "The database has lost events that {{ $labels.instance }} had seen."
           description: It was restored, or failed over to a standby that lagged. Clients told cursor_invalid must reload.
+
+      - alert: GaplessLogAheadOfClock
+        expr: gapless_log_ahead_seconds > 60
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The newest event is dated {{ $value | humanizeDuration }} after the database's clock, so events expire late."
+          description: Correct that clock if it is wrong now. Until it catches up, remove old events by id with "gapless trim --through".
