@@ -42,8 +42,8 @@ test-interop: ## Run the tests that need other programs, and those of installing
 	go test -race -count=1 -parallel 5 -tags interop ./integration/interop
 
 SEED ?= 1
-TIME ?= 30s
-torture: ## Check the promises under faults drawn from SEED (1), for TIME (30s)
+TIME ?= 2m
+torture: ## Check the promises under faults drawn from SEED (1), for TIME (2m)
 	go test -count=1 -timeout 0 -tags torture -v -run UnderFaults ./integration/torture -seed $(SEED) -time $(TIME)
 
 FUZZTIME ?= 5m

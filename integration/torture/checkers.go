@@ -20,6 +20,7 @@ var promises = []struct {
 	{"Signalled", checkSignalled},
 	{"Isolated", checkIsolated},
 	{"Authorized", checkAuthorized},
+	{"Harmless", checkHarmless},
 }
 
 // judge returns the breaches by the name of the promise.

@@ -49,6 +49,8 @@ func soundHistory() *history {
 			Serial: id, Stream: e.Stream, From: e.From, Sum: e.Sum, Line: 1, Sent: 10, Answers: []answer{{ID: id, TS: e.TS, At: 20}},
 		}
 	}
+	h.Transactions = []transaction{{span: span{20, 30}}}
+	h.Inspections = []inspection{{span: span{10, 40}, Backends: mostBackends}}
 	h.Subscribers = []*subscriber{{Name: "reader", Patterns: []string{"a.*"}, Syncs: true, Watches: []*watch{{After: &protocol.Cursor{}}}}}
 	saw(reached(0), got(1), gap(1), synced, got(2), got(4), got(5), reached(5), probe)(h)
 	return h
@@ -63,6 +65,13 @@ func saw(notes ...note) func(*history) {
 func witnessed(notes ...note) func(*history) {
 	return func(h *history) {
 		h.Subscribers = append(h.Subscribers, &subscriber{Patterns: []string{"a.*"}, Witness: true, Watches: []*watch{{Notes: notes}}})
+	}
+}
+
+// failed adds a transaction of the application that failed, and an outage from 60 to 70.
+func failed(during span, failure string) func(*history) {
+	return func(h *history) {
+		h.Transactions, h.Outages = append(h.Transactions, transaction{during, failure}), []span{{60, 70}}
 	}
 }
 
@@ -88,8 +97,12 @@ func TestSoundHistoriesPass(t *testing.T) {
 			h.Subscribers[0].Watches = append(h.Subscribers[0].Watches, &watch{Notes: []note{start, got(5), probe}})
 		},
 		"a publish with no answer is not stored":  func(h *history) { h.Publishes[7] = &publish{Serial: 7, Line: 1} },
-		"an OK that was on its way meets a stall": func(h *history) { h.Stalls = []stall{{From: 15, To: 30}} },
+		"an OK that was on its way meets a stall": func(h *history) { h.Stalls = []span{{From: 15, To: 30}} },
 		"an event was on its way at a revocation": witnessed(reached(0), note{Kind: barred, At: 30}, got(1)),
+		"a crash ends a transaction":              failed(span{55, 65}, "unexpected EOF"),
+		"the harness holds back vacuum": func(h *history) {
+			h.Inspections[0].HarnessHoldsSnapshot, h.Inspections[0].BytesAfterVacuum = true, 8192
+		},
 	} {
 		h := soundHistory()
 		change(h)
@@ -108,7 +121,7 @@ var badHistories = map[string][]badHistory{
 	"Durable": {
 		{"an acknowledged event is lost", "not where its OK said", func(h *history) { h.Log, h.Table = h.Log[:4], h.Table[:4] }},
 		{"it is stored again after its OK", "not where its OK said", func(h *history) { h.Publishes[2].Answers[0].TS-- }},
-		{"OK before commit", "before the standby", func(h *history) { h.Stalls = []stall{{From: 5, To: 30}} }},
+		{"OK before commit", "before the standby", func(h *history) { h.Stalls = []span{{From: 5, To: 30}} }},
 		{"a failover takes a row back", "not in the final table", func(h *history) { h.Table = h.Table[:4] }},
 		{"the outbox loses a row", "never reached the log", func(h *history) { h.Publishes[7] = &publish{Serial: 7, Committed: true} }},
 		{"half a batch", "part of a batch", func(h *history) { h.Publishes[5].Batch, h.Publishes[7] = 5, &publish{Serial: 7, Batch: 5} }},
@@ -162,6 +175,14 @@ var badHistories = map[string][]badHistory{
 		{"a replay under the old token", "after it lost access", witnessed(reached(0), note{Kind: narrowed, At: 30}, got(1))},
 		{"a new event under a void token", "after it lost access", witnessed(reached(0), note{Kind: barred, At: 5}, got(1))},
 		{"a void token is never refused", "never acted", witnessed(reached(0), note{Kind: outlived})},
+	},
+	"Harmless": {
+		{"no backend is left", "failed while Postgres was up", failed(span{71, 72}, "too many clients already")},
+		{"the notification queue is full", "failed while Postgres was up", failed(span{50, 59}, "too many notifications")},
+		{"a commit waits for the fault to end", "committed nothing", func(h *history) { h.Transactions[0].To = 41 }},
+		{"the last commit began before the fault", "committed nothing", func(h *history) { h.Transactions[0].From = 9 }},
+		{"a stuck listener holds a snapshot", "dead rows", func(h *history) { h.Inspections[0].BytesAfterVacuum = 8192 }},
+		{"abandoned reads keep their backends", "more than 13", func(h *history) { h.Inspections[0].Backends++ }},
 	},
 }
 

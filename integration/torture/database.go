@@ -3,6 +3,7 @@ package torture
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
@@ -51,6 +52,7 @@ func startDatabase(t testing.TB) *database {
 	d.start(d.standby)
 	d.reopen()
 	harness.MustRun(t, "migrate", "up", "--database-url", d.primary.URL())
+	d.exec(applicationSchema)
 	return d
 }
 
@@ -142,6 +144,13 @@ func (d *database) exec(sql string) {
 	ctx, cancel := context.WithTimeout(d.t.Context(), patience)
 	defer cancel()
 	d.must(execOnce(ctx, d.primary.URL(), sql))
+}
+
+// session opens a connection that no link fault touches, and on which nothing waits for ever.
+func (d *database) session(ctx context.Context) *pgx.Conn {
+	conn, err := connect(ctx, fmt.Sprintf("%s&statement_timeout=%d", d.primary.URL(), patience.Milliseconds()))
+	d.must(err)
+	return conn
 }
 
 func (d *database) must(err error) {

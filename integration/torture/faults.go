@@ -75,11 +75,13 @@ var serverFaults = []fault{
 		n.relay.Thaw()
 	}},
 	{"crash Postgres", func(r *round, _ context.Context, _ *rand.Rand) {
-		r.db.must(r.db.primary.Kill())
-		r.db.start(r.db.primary)
-		r.db.reopen()
+		r.outage(func() {
+			r.db.must(r.db.primary.Kill())
+			r.db.start(r.db.primary)
+			r.db.reopen()
+		})
 	}},
-	{"promote the standby", (*round).promote},
+	{"promote the standby", func(r *round, _ context.Context, dice *rand.Rand) { r.outage(func() { r.promote(dice) }) }},
 	{"black-hole the standby's link", func(r *round, _ context.Context, dice *rand.Rand) {
 		link := r.db.replication
 		link.OnLink((*harness.Link).BlackHole)
@@ -95,17 +97,29 @@ var serverFaults = []fault{
 		// Close to the head, so that it overtakes some subscribers.
 		r.trim(r.head().ID - dice.Int64N(2000))
 	}},
+	{"lock the log", (*round).lockLog},
+	{"lock the log against writes", (*round).lockLogAgainstWrites},
+	{"lock another table", (*round).lockOtherTable},
+	{"hold a snapshot", (*round).holdSnapshot},
+	{"freeze a listener", (*round).freezeListener},
 }
 
 func (r *round) stall(during func()) {
 	from := r.now()
 	during()
-	r.with(func(h *history) { h.Stalls = append(h.Stalls, stall{from, r.now()}) })
+	r.with(func(h *history) { h.Stalls = append(h.Stalls, span{from, r.now()}) })
+}
+
+// outage records a time in which the harness has Postgres down.
+func (r *round) outage(during func()) {
+	from := r.now()
+	during()
+	r.with(func(h *history) { h.Outages = append(h.Outages, span{from, r.now()}) })
 }
 
 // promote loses a primary that holds commits which its standby never got. The
 // next standby is a copy of the one that is promoted.
-func (r *round) promote(_ context.Context, dice *rand.Rand) {
+func (r *round) promote(dice *rand.Rand) {
 	db, lost := r.db, r.db.primary
 	db.must(db.standby.Stop())
 	heir := db.standby

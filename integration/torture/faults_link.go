@@ -38,8 +38,8 @@ func inFront(do damage) func(*round, context.Context, *rand.Rand) {
 func behind(do damage) func(*round, context.Context, *rand.Rand) {
 	return func(r *round, _ context.Context, dice *rand.Rand) {
 		n := r.drawNode(dice)
-		n.starting.Lock()
-		defer n.starting.Unlock()
+		n.soundLink.Lock()
+		defer n.soundLink.Unlock()
 		do(r, n.back.Proxy, dice)
 	}
 }

@@ -30,19 +30,24 @@ type node struct {
 	relay  *harness.Relay
 	front  *harness.Proxy
 	back   route
-	// starting keeps faults off the way to the database, without which a relay does not start.
-	starting sync.Mutex
+	// soundLink keeps faults off the way to the database, without which a relay does not start.
+	soundLink sync.Mutex
 }
 
 func startNode(t testing.TB, number int, back route) *node {
-	relay := harness.StartRelay(t, back.url, "--jwt-secret", harness.Secret, "--send-buffer", strconv.Itoa(sendBuffer),
+	n := &node{number: number, back: back}
+	n.relay = harness.StartRelay(t, back.url+"&application_name="+n.applicationName(), "--jwt-secret", harness.Secret, "--send-buffer", strconv.Itoa(sendBuffer),
 		"--synced-interval", "2s", "--drain", "1s", "--log-level", "error")
-	return &node{number: number, relay: relay, front: harness.NewProxy(t, relay.Addr), back: back}
+	n.front = harness.NewProxy(t, n.relay.Addr)
+	return n
 }
 
+// applicationName marks the node's backends.
+func (n *node) applicationName() string { return "node-" + strconv.Itoa(n.number) }
+
 func (n *node) restart() {
-	n.starting.Lock()
-	defer n.starting.Unlock()
+	n.soundLink.Lock()
+	defer n.soundLink.Unlock()
 	n.relay.Restart()
 }
 

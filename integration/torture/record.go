@@ -34,8 +34,12 @@ type history struct {
 	Publishes   map[int64]*publish
 	Subscribers []*subscriber
 	Trims       []trim
-	Stalls      []stall
 	Samples     []sample
+	// In Stalls the standby heard nothing, so that no commit could finish. In Outages Postgres was down.
+	Stalls, Outages []span
+
+	Transactions []transaction
+	Inspections  []inspection
 }
 
 // An event stands for its data by a checksum, and by the serial of its publish.
@@ -159,8 +163,26 @@ type trim struct {
 	Began   moment
 }
 
-// A stall is a time in which the standby heard nothing, so that no commit could finish.
-type stall struct{ From, To moment }
+type span struct{ From, To moment }
+
+func (s span) overlaps(other span) bool { return s.From <= other.To && other.From <= s.To }
+
+// A transaction is one of the application's, on its own table. With no Failure, it committed.
+type transaction struct {
+	span
+	Failure string
+}
+
+// An inspection is a look at how the application fared while a fault was in place.
+type inspection struct {
+	span
+	Fault                string
+	HarnessHoldsSnapshot bool
+	// BytesAfterVacuum is the size of a table that has only dead rows.
+	BytesAfterVacuum int64
+	// Backends are those of one node, if they were counted.
+	Backends int
+}
 
 // A sample is one reading of a node's gauges.
 type sample struct {

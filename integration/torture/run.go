@@ -1,7 +1,8 @@
 // Package torture records what clients see while relays, Postgres, links and tokens
-// are broken, and then judges that record against each promise. Run it with
+// are broken, and how an application on the same database fares. It then judges
+// that record against each promise. Run it with
 //
-//	make torture SEED=1 TIME=30s
+//	make torture SEED=1 TIME=2m
 //
 // A run is a series of rounds on the same servers. In each, clients work under faults
 // for up to a minute. Then the faults end, everyone must catch up, and the history is
@@ -145,6 +146,7 @@ func (r *round) play() {
 	r.db.must(err)
 	defer func() { _ = conn.Close(ctx) }()
 	r.settle(ctx, conn)
+	r.inspect(ctx, inspection{Fault: "none"})
 	for _, n := range r.nodes {
 		r.sample(ctx, n)
 	}
@@ -155,6 +157,7 @@ func (r *round) play() {
 func (r *round) startWatching(ctx context.Context, watching *sync.WaitGroup) {
 	watching.Go(r.startScript(ctx, r.dice.Uint32()))
 	watching.Go(func() { r.tail(ctx) })
+	watching.Go(func() { r.runApplication(ctx) })
 	for _, role := range roles {
 		dice := split(r.dice)
 		watching.Go(func() { r.subscribe(ctx, role, dice) })

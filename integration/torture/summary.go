@@ -18,14 +18,16 @@ type summary struct {
 	reconnects, lostReplies, accessLost atomic.Int64
 
 	// From the histories, between rounds.
-	events, duplicates, deliveries, ephemerals, signals, expired int64
+	events, duplicates, deliveries, ephemerals, signals, expired, commits int64
 
 	mu     sync.Mutex
 	faults map[string]int
 	// recent lists the latest faults, for a failure to show.
 	recent []string
 	// processes has the last reading of each, so it misses a little of one that is killed.
-	processes map[process]counters
+	processes     map[process]counters
+	mostBackends  int
+	longestVacuum time.Duration
 }
 
 type process struct {
@@ -61,7 +63,24 @@ func (s *summary) noteProcess(p process, c counters) {
 	s.processes[p] = c
 }
 
+func (s *summary) noteBackends(count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mostBackends = max(s.mostBackends, count)
+}
+
+func (s *summary) noteVacuum(took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.longestVacuum = max(s.longestVacuum, took)
+}
+
 func (s *summary) add(h *history) {
+	for _, tx := range h.Transactions {
+		if tx.Failure == "" {
+			s.commits++
+		}
+	}
 	s.events += int64(len(h.Log))
 	for _, p := range h.Publishes {
 		for _, a := range p.Answers {
@@ -132,9 +151,12 @@ func (s *summary) String() string {
 	line(s.lostReplies.Load(), "replies lost after their commit")
 	line(s.expired, "cursors overtaken by a trim")
 	line(s.accessLost.Load(), "losses of access checked")
-	line(int64(faults), "faults")
+	line(s.commits, "commits of the application")
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	line(int64(s.longestVacuum.Seconds()), "seconds, at most, until vacuum removed its dead rows")
+	line(int64(s.mostBackends), "backends, at most, of a node under a lock")
+	line(int64(faults), "faults")
 	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
 		line(int64(s.faults[name]), "  "+name)
 	}

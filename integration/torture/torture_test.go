@@ -13,7 +13,7 @@ import (
 
 var (
 	seed   = flag.Uint64("seed", 1, "what the faults are drawn from")
-	length = flag.Duration("time", 30*time.Second, "how long to keep up the load and the faults")
+	length = flag.Duration("time", 2*time.Minute, "how long to keep up the load and the faults")
 )
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
