@@ -4,8 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
+	"unsafe"
+	"weak"
 
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
@@ -23,6 +27,15 @@ func TestASharedEventCountsOnceUntilItsLastQueueLetsGo(t *testing.T) {
 	equal(t, "in one queue", r.hub.Stats().QueuedBytes, size+slotBytes)
 	closing.Close()
 	equal(t, "in no queue", r.hub.Stats().QueuedBytes, 0)
+}
+
+func TestAQueuedEventKeepsNoPartOfItsPageAlive(t *testing.T) {
+	names := strings.Repeat("a\n", 10_000) // as the store reads a page's streams
+	page := weak.Make(unsafe.StringData(names))
+	events := encodeAll([]protocol.Event{{ID: 1, Stream: names[:1], Data: []byte("1")}})
+	runtime.GC()
+	equal(t, "the page is freed", page.Value() == nil, true)
+	equal(t, "stream", events[0].stream, "a")
 }
 
 func TestUnregisteringTwiceMovesEachGaugeOnce(t *testing.T) {
@@ -94,7 +107,8 @@ func TestRestrictPassesOverTheQueueOnceOutsideTheHubsLock(t *testing.T) {
 	}()
 	for deadline := time.Now().Add(time.Minute); r.hub.budget.Used(memory.Queues) != kept; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatal("Restrict waits for the hub's lock before it purges the queue")
+			t.Error("Restrict waits for the hub's lock before it purges the queue")
+			break
 		}
 	}
 	r.hub.mu.Unlock()

@@ -1,6 +1,7 @@
 package fanout
 
 import (
+	"strings"
 	"sync/atomic"
 
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -27,16 +28,16 @@ const (
 	fieldBytes = 84
 	// slotBytes is the size of an entry in a queue, with its part of the spare capacity.
 	slotBytes = 32
-	// eventOverhead is the memory that an event takes beside its JSON.
+	// eventOverhead is the memory that an event takes beside its texts.
 	eventOverhead = 128
 )
 
 func encodeAll(events []protocol.Event) []*Event {
 	encoded := make([]*Event, len(events))
 	for i, e := range events {
-		// Each has its own allocation, so that one that lingers keeps no other alive.
+		// Each has its own allocations, so that one that lingers keeps neither another nor its page alive.
 		json := make([]byte, 0, len(e.Data)+len(e.Stream)+len(e.From)+fieldBytes)
-		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: e.Stream}
+		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream)}
 	}
 	return encoded
 }
@@ -47,7 +48,7 @@ func (e *Event) ephemeral() bool { return e.Cursor.ID < 0 }
 func (e *Event) size() int { return len(e.JSON) + frameBytes }
 
 // cost is the memory that the event takes.
-func (e *Event) cost() int { return len(e.JSON) + eventOverhead }
+func (e *Event) cost() int { return len(e.JSON) + len(e.stream) + eventOverhead }
 
 // hold charges the budget for an event that was just put in some queues.
 func (h *Hub) hold(e *Event, queues int) {
