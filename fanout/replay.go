@@ -17,7 +17,7 @@ const (
 )
 
 // A page is a piece of one replay. It lives outside the queue, so that a replay
-// runs at the client's pace and is never dropped.
+// runs at the client's pace. One that is shed is read again, and makes no gap.
 type page struct {
 	sub    *subscription
 	events []*Event

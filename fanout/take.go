@@ -45,6 +45,20 @@ func (c *Conn) Take(dst []Delivery) ([]Delivery, error) {
 	return t.deliveries, nil
 }
 
+// NextSize returns the size of the largest event that the next [Conn.Take] may
+// start with, as far as that is known, so that a writer can make room for it first.
+func (c *Conn) NextSize() (bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.queue.len() > 0 {
+		bytes = c.queue.front().size()
+	}
+	if c.page != nil && len(c.page.events) > 0 {
+		bytes = max(bytes, c.page.events[0].size())
+	}
+	return bytes
+}
+
 // fill reports whether another page could follow at once.
 func (c *Conn) fill(t *tray) bool {
 	// The page and the queue take turns to go first, so that neither starves the

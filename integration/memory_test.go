@@ -56,7 +56,6 @@ func TestUnreadPagesAreCountedAndStopOnlyTheirOwnClient(t *testing.T) {
 func TestStalledUploadsAreClosedToMakeRoomForAPublisher(t *testing.T) {
 	t.Parallel()
 	relay := harness.NewRelay(t, "--memory=128MiB", "--body-timeout=1h")
-	// Each takes its room at once, since it needs no more than its length twice.
 	const uploadBytes = 1 << 20
 	body, uploads := strings.Repeat(" ", uploadBytes-1), []rawRequest(nil)
 	upload := func() {
@@ -64,12 +63,15 @@ func TestStalledUploadsAreClosedToMakeRoomForAPublisher(t *testing.T) {
 		uploads = append(uploads, startRequest(t, relay, "POST /v1/events", "Content-Type: application/json", fmt.Sprint("Content-Length: ", uploadBytes)).send("\r\n"+body))
 		harness.Eventually(t, "an upload to be counted", func() bool { return relay.Metric(memoryOf("requests")) >= held+uploadBytes })
 	}
-	// That leaves less than the 8 MiB that a WebSocket's large message needs.
-	for range 28 {
+	// That leaves room for one more like them, but not for a body of three times the size.
+	for range 21 {
 		upload()
 	}
 
-	relay.Client().Publish("a", jsonOfSize(500_000))
+	event := eventBody("a", jsonOfSize(uploadBytes))
+	if answer := relay.Post("[" + event + "," + event + "," + event + "]"); answer.Status != http.StatusOK {
+		t.Fatalf("the publisher got %+v", answer)
+	}
 	closed := 0
 	for _, upload := range uploads {
 		// Those that are left end their body, which is not JSON.
@@ -95,9 +97,7 @@ func TestANodeFullOfConnectionsRefusesMoreUntilOneLeaves(t *testing.T) {
 		if len(streams) > 1000 {
 			t.Fatal("1,000 streams with long URLs fit 128MiB")
 		}
-		for range 20 {
-			streams = append(streams, relay.SSE("stream=a"+padding))
-		}
+		streams = append(streams, relay.SSE("stream=a"+padding))
 	}
 	refused := streams[len(streams)-1]
 	if ids, closed := refused.Rest(); len(ids) > 0 || closed.Code != "" || refused.Retry == 0 {

@@ -39,13 +39,15 @@ func (a *API) checkBodyHeaders(r *http.Request) error {
 	return nil
 }
 
+const minEventBytes = len(`{"stream":"a","data":0}`)
+
 // readBody returns a buffer that the caller must release.
 func readBody(w http.ResponseWriter, r *http.Request, s *session.Session) (*memory.Buffer, error) {
 	source, limit := io.Reader(r.Body), int(r.ContentLength)
 	if r.ContentLength < 0 {
 		source, limit = io.TeeReader(source, holder{s}), protocol.MaxMessageBytes
 	}
-	body, err := s.Read(r.Context(), source, limit)
+	body, err := s.Read(r.Context(), source, limit, decodingBytes(limit, limit/minEventBytes))
 	switch {
 	case errors.Is(err, protocol.CodeRateLimited), errors.Is(err, memory.ErrFull):
 		return nil, err
@@ -61,6 +63,12 @@ func readBody(w http.ResponseWriter, r *http.Request, s *session.Session) (*memo
 	}
 	w.Header().Del("Connection")
 	return body, nil
+}
+
+// decodingBytes is the memory that it takes to decode a body of at most so many events.
+func decodingBytes(bodyBytes, events int) int {
+	const maxEvents, frameBytes = 10_000, 512
+	return bodyBytes + min(events, maxEvents)*(eventBytes+frameBytes)
 }
 
 func decodeBody(body []byte) (frames []protocol.Frame, array bool, err error) {

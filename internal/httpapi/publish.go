@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"math"
 	"net/http"
 	"strconv"
@@ -53,17 +54,20 @@ func readEntries(w http.ResponseWriter, r *http.Request, s *session.Session) (en
 		return nil, false, false, err
 	}
 	defer s.Account().Release(body)
-	if err := s.Take(r.Context(), memory.Publishes, len(body.Bytes)); err != nil {
+	// Small events take many times their text, so room is asked for before they are decoded.
+	size := len(body.Bytes)
+	taken := decodingBytes(size, min(size/minEventBytes, bytes.Count(body.Bytes, []byte("{"))))
+	if err := s.Take(r.Context(), memory.Publishes, taken); err != nil {
 		return nil, false, false, err
 	}
 	frames, array, err := decodeBody(body.Bytes)
+	defer s.Account().Add(memory.Publishes, size+len(frames)*eventBytes-taken)
 	if err == nil {
 		err = s.Hold(len(frames) * eventBytes)
 	}
 	if err != nil {
 		return nil, false, false, err
 	}
-	s.Account().Add(memory.Publishes, len(frames)*eventBytes)
 	entries, err = entriesOf(s, frames, array)
 	return entries, array, !array && frames[0].Ephemeral, err
 }

@@ -22,6 +22,8 @@ const (
 	// countedPercent of the rest is for clients. The garbage collector needs the remainder.
 	countedPercent = 60
 	maxRingBytes   = 32 << 20
+	// largestRequest is an HTTP body of 4 MiB, with a copy and its 10,000 decoded events.
+	largestRequest = 16 << 20
 )
 
 // A Use is what some bytes are for.
@@ -89,7 +91,7 @@ func New(process int64) *Budget {
 	b.ringLimit = min(maxRingBytes, b.limit/8)
 	b.pinnedLimit = b.limit - b.ringLimit - b.limit/8
 	b.reserve = b.pinnedLimit / 16
-	b.connectionLimit = b.pinnedLimit - b.reserve - max(b.reserve, 12<<20)
+	b.connectionLimit = b.pinnedLimit - b.reserve - max(b.reserve, largestRequest)
 	b.waits.changed = make(chan struct{}, 1)
 	return b
 }

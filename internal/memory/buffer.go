@@ -47,13 +47,14 @@ func (b *Buffer) Free() {
 //
 // Readers that each hold half a message could wait for each other for ever. So a
 // buffer grows only while there is room for the longest that the message may be,
-// and for a copy of it. Whoever grew last can then always finish.
-func (a *Account) Read(ctx context.Context, r io.Reader, limit int) (*Buffer, error) {
+// and for the handling bytes that its reader may ask for before it releases the
+// buffer. Whoever grew last can then always finish.
+func (a *Account) Read(ctx context.Context, r io.Reader, limit, handling int) (*Buffer, error) {
 	b := NewBuffer(firstRead)
 	a.Add(Requests, cap(b.Bytes))
 	err := b.fill(r, limit)
 	for err == nil && len(b.Bytes) <= limit {
-		if b, err = a.grow(ctx, b, limit); err == nil {
+		if b, err = a.grow(ctx, b, limit, handling); err == nil {
 			a.reading.start()
 			err = b.fill(r, limit)
 			a.reading.stop()
@@ -72,13 +73,13 @@ func (a *Account) Release(b *Buffer) {
 	b.Free()
 }
 
-func (a *Account) grow(ctx context.Context, b *Buffer, limit int) (*Buffer, error) {
+func (a *Account) grow(ctx context.Context, b *Buffer, limit, handling int) (*Buffer, error) {
 	held := cap(b.Bytes)
 	size := 2 * held
 	if size >= limit {
 		size = limit + 1
 	}
-	if err := a.take(ctx, claim{Requests, size - held, 2*limit - held}); err != nil {
+	if err := a.take(ctx, claim{Requests, size - held, limit + handling - held}); err != nil {
 		return b, err
 	}
 	larger := NewBuffer(size)

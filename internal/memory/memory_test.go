@@ -114,6 +114,30 @@ func TestTheStalledClientThatHoldsTheMostIsEvictedAndOnlyAtNeed(t *testing.T) {
 	})
 }
 
+func TestALargeClaimIsNotStarvedByManySmallerOnesThatStall(t *testing.T) {
+	simulate(t, func(t *testing.T, b *Budget) {
+		const bytes = 200_000
+		for range 300 {
+			ctx, evict := context.WithCancel(t.Context())
+			a := b.Open(evict)
+			go func() {
+				defer a.Close()
+				if a.Take(ctx, Writes, bytes) == nil {
+					_ = a.Write(func() error { <-ctx.Done(); return nil })
+					if t.Context().Err() == nil {
+						time.Sleep(3 * time.Second) // its time to read the close frame
+					}
+				}
+			}()
+		}
+		synctest.Wait()
+		if err := open(t, b).take(t.Context(), claim{Requests, firstRead, 2 * mib}); err != nil {
+			t.Error(err)
+		}
+		time.Sleep(maxWait)
+	})
+}
+
 func TestAStalledReaderIsNotEvictedForOthersPublishes(t *testing.T) {
 	simulate(t, func(t *testing.T, b *Budget) {
 		evicted := stall(t, b, smallBytes)
@@ -144,7 +168,7 @@ func TestReadStopsJustPastItsLimit(t *testing.T) {
 		for _, limit := range []int{0, 10, firstRead - 1, firstRead, firstRead + 1, 8 * firstRead, 300_000} {
 			for _, size := range []int{0, limit, limit + 1, 2*limit + 5} {
 				text := strings.Repeat("0123456", size)[:size]
-				got, err := a.Read(t.Context(), strings.NewReader(text), limit)
+				got, err := a.Read(t.Context(), strings.NewReader(text), limit, 0)
 				if err != nil || string(got.Bytes) != text[:min(size, limit+1)] || b.Used(Requests) != int64(cap(got.Bytes)) {
 					t.Fatalf("%d bytes under a limit of %d: %v, or the wrong bytes or count", size, limit, err)
 				}
@@ -152,7 +176,7 @@ func TestReadStopsJustPastItsLimit(t *testing.T) {
 			}
 		}
 		broken := io.MultiReader(strings.NewReader("half"), readerFunc(func([]byte) (int, error) { return 0, fmt.Errorf("socket: %w", io.EOF) }))
-		if _, err := a.Read(t.Context(), broken, 10); err == nil || b.Used(Requests) != 0 {
+		if _, err := a.Read(t.Context(), broken, 10, 0); err == nil || b.Used(Requests) != 0 {
 			t.Errorf("a broken message got %v, and left %d bytes", err, b.Used(Requests))
 		}
 	})
@@ -175,11 +199,15 @@ func TestReadersOfMoreThanFitsAllFinish(t *testing.T) {
 						t.Errorf("%d bytes over the limit", -b.free())
 					}
 					return source.Read(p)
-				}), len(message))
+				}), len(message), 2*mib)
+				if err == nil {
+					err = a.Take(t.Context(), Publishes, 2*mib-firstRead)
+				}
 				if err != nil {
 					t.Error(err)
 					return
 				}
+				a.Add(Publishes, firstRead-2*mib)
 				a.Release(got)
 			})
 		}
@@ -195,7 +223,7 @@ func TestConnectionsLeaveRoomForTheLargestRequestAndForARefusal(t *testing.T) {
 		for b.AdmitSocket(20 << 10) {
 			sockets++
 		}
-		if sockets == 0 || b.lack(claim{need: 8 * mib}) > 0 {
+		if sockets == 0 || b.lack(claim{need: largestRequest}) > 0 {
 			t.Errorf("there is room for %d sockets, and %d bytes are free", sockets, b.free())
 		}
 		b.Add(Connections, -sockets*20<<10)

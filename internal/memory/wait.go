@@ -97,12 +97,14 @@ func (b *Budget) serveWaiters() {
 	}
 }
 
-// grant returns the largest need that waits for others' memory, and whether the
-// shortage is over.
+// grant returns how much must be free for all claims that wait for others' memory,
+// and whether the shortage is over. Room for just the largest would go to the
+// smaller ones first, again and again.
 func (b *Budget) grant(now time.Time) (starved int, done bool) {
 	q := &b.waits
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	headroom := 0
 	q.waiters = slices.DeleteFunc(q.waiters, func(w *waiter) bool {
 		switch {
 		case w.account.overShare(w.claim):
@@ -116,11 +118,11 @@ func (b *Budget) grant(now time.Time) (starved int, done bool) {
 			w.outcome <- ErrFull
 			return true
 		}
-		starved = max(starved, w.claim.need)
+		starved, headroom = starved+w.claim.bytes, max(headroom, w.claim.need-w.claim.bytes)
 		return false
 	})
 	q.length.Store(int64(len(q.waiters)))
 	done = len(q.waiters) == 0 && !b.tight()
 	q.running.Store(!done)
-	return starved, done
+	return starved + headroom, done
 }

@@ -27,15 +27,18 @@ type Batch struct {
 	// Ended says why the feed ends after these deliveries, if it does.
 	Ended error
 
-	account    *memory.Account
-	deliveries *[]fanout.Delivery
-	buffer     *memory.Buffer
+	account      *memory.Account
+	deliveries   *[]fanout.Delivery
+	buffer       *memory.Buffer
+	releaseLarge func()
 }
 
 // NextBatch waits for memory, and takes what the feed has ready. Unless it fails,
 // [Batch.Write] must follow.
 func (s *Session) NextBatch(ctx context.Context) (Batch, error) {
-	if err := s.account.Take(ctx, memory.Writes, batchBytes); err != nil {
+	// A large event waits where it can still be dropped, and leaves the reserve to small ones.
+	taken := max(batchBytes, s.feed.NextSize())
+	if err := s.account.Take(ctx, memory.Writes, taken); err != nil {
 		return Batch{}, err
 	}
 	b := Batch{account: s.account, deliveries: deliveryLists.Get().(*[]fanout.Delivery)}
@@ -50,9 +53,10 @@ func (s *Session) NextBatch(ctx context.Context) (Batch, error) {
 	}
 	if all := *b.deliveries; size > batchBytes && len(all) == 1 {
 		b.Large, size = all[0].Event.JSON, messageOverhead+eventOverhead
+		b.releaseLarge = s.account.Share(b.Large)
 	}
 	b.buffer = memory.NewBuffer(min(size, batchBytes))
-	s.account.Add(memory.Writes, cap(b.buffer.Bytes)-batchBytes)
+	s.account.Add(memory.Writes, cap(b.buffer.Bytes)-taken)
 	return b, nil
 }
 
@@ -68,7 +72,7 @@ func (b *Batch) Write(write func() error) error {
 	deliveryLists.Put(b.deliveries)
 	b.deliveries = nil
 	if b.Large != nil {
-		defer b.account.Share(b.Large)()
+		defer b.releaseLarge()
 	}
 	err := b.account.Write(write)
 	b.account.Add(memory.Writes, -cap(b.buffer.Bytes))

@@ -18,8 +18,8 @@ func (s *Session) Take(ctx context.Context, use memory.Use, bytes int) error {
 }
 
 // Read is [memory.Account.Read] for a request that is refused if it fails.
-func (s *Session) Read(ctx context.Context, r io.Reader, limit int) (*memory.Buffer, error) {
-	buffer, err := s.account.Read(ctx, r, limit)
+func (s *Session) Read(ctx context.Context, r io.Reader, limit, handling int) (*memory.Buffer, error) {
+	buffer, err := s.account.Read(ctx, r, limit, handling)
 	return buffer, s.countRefusal(err)
 }
 

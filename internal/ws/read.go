@@ -35,7 +35,8 @@ func (c *conn) readMessage(kind websocket.MessageType, body io.Reader) error {
 		limit, remedy = min(limit, c.server.config.MaxHelloBytes), "send HELLO alone, or raise --max-hello-size"
 	}
 	account := c.session.Account()
-	buffer, err := account.Read(c.ctx, body, limit)
+	// Its frames are handled one at a time, and none needs much more than an event's room.
+	buffer, err := account.Read(c.ctx, body, limit, min(limit, 2*protocol.MaxEventBytes))
 	if errors.Is(err, memory.ErrFull) {
 		c.close(closureFor(err), closeGrace)
 		return nil
