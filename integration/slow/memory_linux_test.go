@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gapless-relay/gapless/clientsdk"
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -162,7 +161,7 @@ func TestMemoryHoldsUnderStalledReplays(t *testing.T) {
 	const readers = 1000
 	relay := startBoundedRelay(t, harness.NewDatabase(t))
 	publisher := relay.Client()
-	publisher.PublishMany("old", `"`+strings.Repeat("x", 10_000)+`"`, 80)
+	publisher.PublishMany("old", `"`+strings.Repeat("x", 450)+`"`, 1200)
 	// These push it out of the ring, so that each reader has pages of its own.
 	publisher.PublishMany("new", largeEvent, 400)
 	stalled := make([]*harness.Client, readers)
@@ -184,24 +183,13 @@ func TestMemoryHoldsUnderPublishersWhilePostgresIsFrozen(t *testing.T) {
 	databaseURL := harness.NewDatabase(t)
 	proxy, proxiedURL := harness.ProxyDatabase(t, databaseURL)
 	relay := startBoundedRelay(t, proxiedURL)
-	// The Go client resends, so it does not matter whether the freeze outlasts the relay's retries.
-	clients := make([]*clientsdk.Client, publishers+1)
-	for i := range clients {
-		client, err := clientsdk.Dial(harness.Context(t), relay.Addr, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = client.Close() })
-		clients[i] = client
-	}
 	recent := relay.Client().Publish("recent", largeEvent)
 
 	proxy.OnLink((*harness.Link).BlackHole)
 	proxy.BlackHole()
-	var floods sync.WaitGroup
-	t.Cleanup(floods.Wait)
-	for i, client := range clients[:publishers] {
-		floods.Go(func() { publishAll(t, client, fmt.Sprint("flood.", i), largeEvent, events) })
+	floods := make([]*burst, publishers)
+	for i := range floods {
+		floods[i] = relay.startBurst(fmt.Sprint("flood.", i), largeEvent, events)
 	}
 	relay.awaitFull("publishes")
 	// With no database, a subscriber can be served from the ring, and a publish can wait its turn.
@@ -210,36 +198,69 @@ func TestMemoryHoldsUnderPublishersWhilePostgresIsFrozen(t *testing.T) {
 	relay.wantWholeStream(subscriber, []int64{recent.ID})
 	subscriber.Expect(protocol.TypeSynced)
 	subscriber.RoundTrip()
-	var healthy sync.WaitGroup
-	t.Cleanup(healthy.Wait)
-	healthy.Go(func() { publishAll(t, clients[publishers], "recent", "1", 1) })
+	healthy := relay.startBurst("recent", "1", 1)
 
 	proxy.OnLink(nil)
 	proxy.Heal()
-	healthy.Wait()
+	harness.Eventually(t, "the relay to be ready again", relay.Ready)
+	healthy.finish()
 	subscriber.Expect(protocol.TypeEvent)
 	relay.wantHealthyServed()
-	floods.Wait()
+	for _, flood := range floods {
+		flood.finish()
+	}
 	counts := harness.Query[int](t, databaseURL, "SELECT count(*) FROM gapless.events WHERE stream LIKE 'flood.%' GROUP BY stream")
 	if !slices.Equal(counts, slices.Repeat([]int{events}, publishers)) {
 		t.Errorf("the publishers' streams hold %v events, want %d each", counts, events)
 	}
 }
 
-// publishAll sends without waiting for answers, and then waits for them all. Any goroutine may call it.
-func publishAll(t *testing.T, client *clientsdk.Client, stream, data string, count int) {
-	pending, raw := make([]*clientsdk.Pending, count), json.RawMessage(data)
-	for i := range pending {
-		var err error
-		if pending[i], err = client.PublishAsync(t.Context(), stream, raw); err != nil {
-			t.Errorf("publish to %s: %v", stream, err)
-			return
-		}
+// A burst sends its publishes without waiting for any answer, where the Go client
+// would hold most of them back.
+type burst struct {
+	relay    boundedRelay
+	client   *harness.Client
+	requests []protocol.Frame
+}
+
+func (r boundedRelay) startBurst(stream, data string, count int) *burst {
+	b, raw := &burst{relay: r, client: r.Client()}, json.RawMessage(data)
+	for ref := range int64(count) {
+		b.requests = append(b.requests, protocol.Frame{Type: protocol.TypePublish, Ref: 1 + ref, Stream: stream, Key: fmt.Sprint(ref), Data: raw})
 	}
-	for _, p := range pending {
-		if _, err := p.Wait(harness.Context(t)); err != nil {
-			t.Errorf("publish to %s: %v", stream, err)
-			return
+	var sender sync.WaitGroup
+	r.t.Cleanup(sender.Wait)
+	sender.Go(func() {
+		for _, request := range b.requests {
+			if b.client.Write(request) != nil {
+				return // finish sends the rest
+			}
 		}
+	})
+	return b
+}
+
+// finish waits for each OK. If the freeze outlasted the relay's retries, it sends
+// what was not confirmed again, as the protocol asks.
+func (b *burst) finish() {
+	unconfirmed := b.requests
+	for len(unconfirmed) > 0 {
+		answer, err := b.client.Read()
+		if err != nil || answer.Code == protocol.CodeUnavailable {
+			break
+		} else if answer.Type != protocol.TypeOK || answer.Ref != unconfirmed[0].Ref {
+			b.relay.t.Fatalf("got %s, want OK for %d", harness.Show(answer), unconfirmed[0].Ref)
+		}
+		unconfirmed = unconfirmed[1:]
+	}
+	if len(unconfirmed) == 0 {
+		return
+	}
+	client := b.relay.Client()
+	for _, request := range unconfirmed {
+		client.Send(request)
+	}
+	for range unconfirmed {
+		client.Expect(protocol.TypeOK)
 	}
 }
