@@ -92,12 +92,29 @@ func (a *Account) take(ctx context.Context, c claim) error {
 }
 
 func (a *Account) tryTake(c claim) bool {
-	if a.overShare(c) || a.budget.lack(c) > 0 {
+	if a.overShare(c) || !a.pin(c) {
 		return false
 	}
-	a.Add(c.use, c.bytes)
 	a.budget.relieve()
 	return true
+}
+
+// pin counts a claim if its need is free. It checks and counts in one step, or two
+// readers could each count on the same room to finish in.
+func (a *Account) pin(c claim) bool {
+	b := a.budget
+	most := b.pinnedLimit - int64(c.need)
+	if c.need > smallBytes {
+		most -= b.reserve
+	}
+	for pinned := b.pinned.Load(); pinned <= most; pinned = b.pinned.Load() {
+		if b.pinned.CompareAndSwap(pinned, pinned+int64(c.bytes)) {
+			b.used[c.use].Add(int64(c.bytes))
+			a.held[c.use].Add(int64(c.bytes))
+			return true
+		}
+	}
+	return false
 }
 
 // overShare spares writes, since the writer is who clears a backlog of answers.
@@ -105,23 +122,14 @@ func (a *Account) overShare(c claim) bool {
 	return c.use != Writes && a.held[Publishes].Load()+a.held[Answers].Load() > max(0, a.budget.free())/backlogParts
 }
 
-// lack returns how many more bytes must be free for the claim.
-func (b *Budget) lack(c claim) int64 {
-	if c.need > smallBytes {
-		return int64(c.need) + b.reserve - b.free()
-	}
-	return int64(c.need) - b.free()
-}
-
 // Admit counts a connection or a subscription, if there is room. These last, so
 // there is no waiting for them. The connections that hold the most are refused first.
 func (a *Account) Admit(bytes int) bool {
 	b := a.budget
 	room := b.connectionLimit - b.connectionLimit/32 - b.Used(Connections)
-	if a.held[Connections].Load()+int64(bytes) > room/connectionParts || b.lack(claim{need: bytes}) > 0 {
+	if a.held[Connections].Load()+int64(bytes) > room/connectionParts || !a.pin(claim{Connections, bytes, bytes}) {
 		return false
 	}
-	a.Add(Connections, bytes)
 	b.relieve()
 	return true
 }

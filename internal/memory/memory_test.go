@@ -35,6 +35,7 @@ func simulate(t *testing.T, test func(*testing.T, *Budget)) {
 		b := New(Minimum)
 		t.Cleanup(func() {
 			time.Sleep(time.Second)
+			synctest.Wait()
 			if b.pinned.Load() != 0 || len(b.accounts)+len(b.sharers) > 0 || b.waits.running.Load() {
 				t.Errorf("%d bytes and %d accounts are left", b.pinned.Load(), len(b.accounts))
 			}
@@ -223,7 +224,7 @@ func TestConnectionsLeaveRoomForTheLargestRequestAndForARefusal(t *testing.T) {
 		for b.AdmitSocket(20 << 10) {
 			sockets++
 		}
-		if sockets == 0 || b.lack(claim{need: largestRequest}) > 0 {
+		if sockets == 0 || !open(t, b).TryTake(Requests, largestRequest) {
 			t.Errorf("there is room for %d sockets, and %d bytes are free", sockets, b.free())
 		}
 		b.Add(Connections, -sockets*20<<10)

@@ -110,8 +110,7 @@ func (b *Budget) grant(now time.Time) (starved int, done bool) {
 		case w.account.overShare(w.claim):
 			w.deadline = now.Add(maxWait)
 			return false
-		case b.lack(w.claim) <= 0:
-			w.account.Add(w.claim.use, w.claim.bytes)
+		case w.account.pin(w.claim):
 			w.outcome <- nil
 			return true
 		case !now.Before(w.deadline):
