@@ -23,6 +23,9 @@ func TestMain(m *testing.M) {
 
 // A memoryLog is a Log that looks at no more than span events for a page.
 type memoryLog struct {
+	// taking holds back a read until the Take that started it has returned.
+	taking sync.RWMutex
+
 	mu      sync.Mutex
 	events  []protocol.Event // all that were ever appended
 	floor   int64
@@ -44,6 +47,8 @@ func (l *memoryLog) CatchUp(context.Context, time.Time) error {
 }
 
 func (l *memoryLog) Page(_ context.Context, q protocol.Query) (page protocol.Page, err error) {
+	l.taking.RLock()
+	defer l.taking.RUnlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.reads++; l.failure != nil {
@@ -141,10 +146,11 @@ func patterns(list ...string) protocol.Patterns {
 type client struct {
 	*Conn
 	t     failer
+	log   *memoryLog
 	ended error
 }
 
-func (r *rig) open() *client { return &client{Conn: r.hub.Open(), t: r.t} }
+func (r *rig) open() *client { return &client{Conn: r.hub.Open(), t: r.t, log: r.log} }
 
 // live returns a client whose subscription 1 is live, with nothing left to take.
 func (r *rig) live(pattern string, overflow Overflow) *client {
@@ -172,7 +178,9 @@ func (c *client) take() (taken []Delivery, woken bool) {
 	default:
 		return nil, false
 	}
+	c.log.taking.Lock()
 	taken, c.ended = c.Take(nil)
+	c.log.taking.Unlock()
 	c.reads.Wait()
 	return taken, true
 }
