@@ -42,7 +42,7 @@ func readProjectFiles(t *testing.T, patterns ...string) (text string) {
 
 func TestManualAndAlertsNameExactlyANewRelaysMetrics(t *testing.T) {
 	t.Parallel()
-	_, served := harness.Get(t, "http://"+harness.NewRelay(t).AdminAddr+"/metrics")
+	_, served := harness.Get(t, "http://"+harness.NewRelay(t, "--jwks-url", harness.NewJWKS(t).URL).AdminAddr+"/metrics")
 	text := readProjectFiles(t, "README.md", "docs/*.md", "deploy/alerts.yml")
 	for _, m := range matchesOf(`\b(gapless_\w+)(?:\{reason=~?"([^"]+)")?`, text) {
 		if !regexp.MustCompile(`(?m)^(# TYPE )?` + m[1] + `[ {]`).MatchString(served) {

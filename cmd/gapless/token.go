@@ -16,7 +16,8 @@ import (
 type signingFlags struct {
 	JWTSecret   secretList `name:"jwt-secret" placeholder:"SECRET" help:"An HMAC secret of 32 bytes or more. Repeat it to rotate; the first one signs. In the variable, separate them with commas."`
 	JWTIssuer   string     `name:"jwt-issuer" placeholder:"ISS" help:"The \"iss\" that tokens must have."`
-	JWTAudience string     `name:"jwt-audience" placeholder:"AUD" help:"The \"aud\" that tokens must have."`
+	JWTAudience string     `name:"jwt-audience" placeholder:"AUD" help:"The \"aud\" that tokens must have, or without one their \"client_id\"."`
+	JWTClaim    string     `name:"jwt-claim" placeholder:"NAME" help:"The claim that holds a token's rights (default: gapless)."`
 }
 
 // A secretList takes one secret from each use of its flag.
@@ -39,7 +40,7 @@ func (f *signingFlags) authConfig() auth.Config {
 	if len(secrets) == 1 && secrets[0] == os.Getenv(variablePrefix+"JWT_SECRET") {
 		secrets = strings.Split(secrets[0], ",")
 	}
-	return auth.Config{Secrets: secrets, Issuer: f.JWTIssuer, Audience: f.JWTAudience}
+	return auth.Config{Secrets: secrets, Issuer: f.JWTIssuer, Audience: f.JWTAudience, Claim: f.JWTClaim}
 }
 
 type tokenCmd struct {

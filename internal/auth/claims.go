@@ -1,8 +1,13 @@
 package auth
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -10,61 +15,124 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// Access lists the patterns of a token's "gapless" claim.
+// defaultClaim holds a token's rights, unless [Config.Claim] names another.
+const defaultClaim = "gapless"
+
+// Access lists the patterns that a token allows.
 type Access struct {
 	Publish   []string `json:"publish,omitempty"`
 	Subscribe []string `json:"subscribe,omitempty"`
 	Ephemeral []string `json:"ephemeral,omitempty"`
 }
 
+// claims finds each claim by its exact name, as RFC 7519 asks. Decoding into a
+// struct would also take "GAPLESS" or "Sub", which an issuer may let its users set.
 type claims struct {
 	jwt.RegisteredClaims
-	Gapless json.RawMessage `json:"gapless"`
+	all map[string]json.RawMessage
+}
+
+func (c *claims) UnmarshalJSON(payload []byte) error {
+	if err := json.Unmarshal(payload, &c.all); err != nil {
+		return err
+	}
+	for name, field := range map[string]any{
+		"iss": &c.Issuer, "sub": &c.Subject, "aud": &c.Audience, "exp": &c.ExpiresAt, "nbf": &c.NotBefore, "iat": &c.IssuedAt,
+	} {
+		if value, present := c.all[name]; present {
+			if err := json.Unmarshal(value, field); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// GetAudience lets "client_id" stand in for a missing "aud". Beside an "aud" it
+// does not count, since that token was made for another service.
+func (c *claims) GetAudience() (jwt.ClaimStrings, error) {
+	var client string
+	if _, present := c.all["aud"]; !present && json.Unmarshal(c.all["client_id"], &client) == nil {
+		return jwt.ClaimStrings{client}, nil
+	}
+	return c.Audience, nil
+}
+
+// claimName returns the name of the claim that holds the rights.
+func (c Config) claimName() (string, error) {
+	if slices.Contains([]string{"iss", "sub", "aud", "exp", "nbf", "iat", "jti", "client_id"}, c.Claim) {
+		return "", fmt.Errorf("--jwt-claim cannot be %q, which has a meaning of its own; name the claim that holds the rights, such as %q", c.Claim, defaultClaim)
+	}
+	return cmp.Or(c.Claim, defaultClaim), nil
 }
 
 // Sign returns a token for the subject. Of config it uses the first secret, the
-// issuer and the audience.
+// issuer, the audience and the claim's name.
 func Sign(config Config, subject string, access Access, ttl time.Duration) (string, error) {
-	if err := checkSecrets(config.Secrets); err != nil {
+	claim, err := config.claimName()
+	if err = cmp.Or(err, checkSecrets(config.Secrets), checkSubject(subject)); err != nil {
+		return "", err
+	}
+	rights, _ := json.Marshal(access) // strings cannot fail
+	if err := new(Grant).readRights(claim, rights); err != nil {
 		return "", err
 	}
 	now := time.Now()
-	c := claims{RegisteredClaims: jwt.RegisteredClaims{
-		Subject: subject, Issuer: config.Issuer, IssuedAt: jwt.NewNumericDate(now), ExpiresAt: jwt.NewNumericDate(now.Add(ttl)),
-	}}
+	payload := jwt.MapClaims{"sub": subject, "iat": now.Unix(), "exp": now.Add(ttl).Unix(), claim: access}
+	if config.Issuer != "" {
+		payload["iss"] = config.Issuer
+	}
 	if config.Audience != "" {
-		c.Audience = jwt.ClaimStrings{config.Audience}
+		payload["aud"] = []string{config.Audience}
 	}
-	c.Gapless, _ = json.Marshal(access) // strings cannot fail
-	if _, err := c.grant(); err != nil {
-		return "", err
-	}
-	return jwt.NewWithClaims(jwt.SigningMethodHS256, c).SignedString([]byte(config.Secrets[0]))
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, payload).SignedString([]byte(config.Secrets[0]))
 }
 
-func (c *claims) grant() (*Grant, error) {
-	if c.IssuedAt == nil || c.ExpiresAt == nil {
-		return nil, fmt.Errorf(`"iat" or "exp" is missing; set both`)
+func checkSubject(subject string) error {
+	if protocol.CheckKey(subject) != nil {
+		return errors.New(`"sub" must be 1 to 255 bytes of UTF-8 with no control character`)
 	}
-	if protocol.CheckKey(c.Subject) != nil {
-		return nil, fmt.Errorf(`"sub" must be 1 to 255 bytes of UTF-8 with no control character`)
+	return nil
+}
+
+// grant reads the claims of a verified token.
+func (c *claims) grant(claim, token string) (*Grant, error) {
+	if c.IssuedAt == nil || c.ExpiresAt == nil {
+		return nil, errors.New(`"iat" or "exp" is missing; set both`)
+	}
+	if err := checkSubject(c.Subject); err != nil {
+		return nil, err
+	}
+	rights, present := c.all[claim]
+	if !present {
+		return nil, fmt.Errorf(`it has no %q claim; add one such as {"subscribe":["chat.*"]}, or name yours with --jwt-claim`, claim)
+	}
+	signed := token[:strings.LastIndexByte(token, '.')]
+	g := &Grant{Subject: c.Subject, IssuedAt: c.IssuedAt.Time, ExpiresAt: c.ExpiresAt.Time, Digest: sha256.Sum256([]byte(signed))}
+	return g, g.readRights(claim, rights)
+}
+
+// readRights takes an object of lists, or a string that holds one, since some issuers have only strings.
+func (g *Grant) readRights(claim string, rights []byte) error {
+	var text string
+	if json.Unmarshal(rights, &text) == nil {
+		rights = []byte(text)
 	}
 	// A map, because a struct would also take "Publish" for "publish".
 	var lists map[string][]string
-	if json.Unmarshal(c.Gapless, &lists) != nil || lists == nil {
-		return nil, fmt.Errorf(`"gapless" must be an object of lists, as in {"subscribe":["chat.*"]}`)
+	if json.Unmarshal(rights, &lists) != nil || lists == nil {
+		return fmt.Errorf(`%q must be an object of lists, as in {"subscribe":["chat.*"]}, or that JSON in a string`, claim)
 	}
-	g := &Grant{Subject: c.Subject, IssuedAt: c.IssuedAt.Time, ExpiresAt: c.ExpiresAt.Time}
 	fields := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral}
 	for name, list := range lists {
 		field, known := fields[name]
 		if !known {
-			return nil, fmt.Errorf(`"gapless" has the unknown field %.64q; use "publish", "subscribe" and "ephemeral"`, name)
+			return fmt.Errorf(`%q has the unknown field %.64q; use "publish", "subscribe" and "ephemeral"`, claim, name)
 		}
 		var err error
 		if *field, err = protocol.ParsePatterns(list...); err != nil {
-			return nil, fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
+			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
 		}
 	}
-	return g, nil
+	return nil
 }

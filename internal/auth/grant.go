@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"crypto/sha256"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -12,6 +13,9 @@ type Grant struct {
 	Subject string
 	// ExpiresAt is zero for a grant that needs no token.
 	IssuedAt, ExpiresAt time.Time
+	// Digest identifies the token. It leaves out the signature, which the holder
+	// can rewrite into another that is valid too.
+	Digest [sha256.Size]byte
 
 	publish, subscribe, ephemeral protocol.Patterns
 }

@@ -9,11 +9,10 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/MicahParks/jwkset"
-	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -25,6 +24,8 @@ const (
 	fetchPause   = time.Second
 	fetchTimeout = 3 * time.Second
 	maxSetBytes  = 1 << 20
+	// maxSkipsLogged bounds the log lines about one set.
+	maxSkipsLogged = 20
 )
 
 var errKeysAway = protocol.CodeUnavailable.Errorf("the relay cannot fetch the keys that sign tokens; try again with the same token")
@@ -40,7 +41,7 @@ type keySet struct {
 
 	mu sync.Mutex
 	// keys are those of the last fetch that worked, which an outage leaves in use.
-	keys keyfunc.Keyfunc
+	keys *publishedKeys
 	next *fetch
 }
 
@@ -65,14 +66,14 @@ func (k *keySet) close() {
 	k.worker.Wait()
 }
 
-// find returns the key for a token. An unknown one may be new, so it fetches first.
+// find returns the keys for a token. An unknown one may be new, so it fetches first.
 func (k *keySet) find(ctx context.Context, token *jwt.Token) (any, error) {
 	k.mu.Lock()
 	keys, next := k.keys, k.next
 	k.mu.Unlock()
 	if keys != nil {
-		if key, err := keys.Keyfunc(token); !errors.Is(err, jwkset.ErrKeyNotFound) {
-			return key, err
+		if matches, known := keys.match(token); known {
+			return matches, nil
 		}
 	}
 	select {
@@ -87,9 +88,15 @@ func (k *keySet) find(ctx context.Context, token *jwt.Token) (any, error) {
 	if next.err != nil {
 		return nil, errKeysAway
 	}
+	matches, _ := k.current().match(token)
+	return matches, nil
+}
+
+// current is nil until a fetch has worked.
+func (k *keySet) current() *publishedKeys {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.keys.Keyfunc(token)
+	return k.keys
 }
 
 func (k *keySet) run(ctx context.Context) {
@@ -121,6 +128,9 @@ func (k *keySet) refresh(ctx context.Context) error {
 	k.mu.Unlock()
 
 	keys, err := download(ctx, k.url)
+	if err == nil {
+		k.logChanges(k.current(), keys)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if this.err = err; err == nil {
@@ -130,7 +140,19 @@ func (k *keySet) refresh(ctx context.Context) error {
 	return err
 }
 
-func download(ctx context.Context, address string) (keyfunc.Keyfunc, error) {
+// logChanges tells of a flaw in the set when it appears, and not at every fetch.
+func (k *keySet) logChanges(before, now *publishedKeys) {
+	for _, key := range now.skipped[:min(len(now.skipped), maxSkipsLogged)] {
+		if before == nil || !slices.Contains(before.skipped, key) {
+			k.log.Warn("a key of --jwks-url is skipped, so any token that it signs is refused", "kid", key.id, "reason", key.reason)
+		}
+	}
+	if len(now.usable) == 0 && (before == nil || len(before.usable) > 0) {
+		k.log.Error("--jwks-url has no usable key, so its issuer's tokens are refused; publish an RSA, ECDSA or Ed25519 key there", "skipped", len(now.skipped))
+	}
+}
+
+func download(ctx context.Context, address string) (*publishedKeys, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -145,24 +167,9 @@ func download(ctx context.Context, address string) (keyfunc.Keyfunc, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("it answered with status %d", response.StatusCode)
 	}
-	var set jwkset.JWKSMarshal
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxSetBytes)).Decode(&set); err != nil || set.Keys == nil {
-		return nil, errors.New("its answer is not a JSON Web Key Set")
+	var document json.RawMessage
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxSetBytes)).Decode(&document); err != nil {
+		return nil, errors.New("its answer is not whole JSON of at most 1 MiB; check the address")
 	}
-	return signingKeys(ctx, set)
-}
-
-// signingKeys passes over keys that it cannot use, so that one of a new kind does not spoil the set.
-func signingKeys(ctx context.Context, set jwkset.JWKSMarshal) (keyfunc.Keyfunc, error) {
-	storage := jwkset.NewMemoryStorage()
-	for _, marshal := range set.Keys {
-		key, err := jwkset.NewJWKFromMarshal(marshal, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{})
-		if err != nil || marshal.USE == jwkset.UseEnc {
-			continue
-		}
-		if err := storage.KeyWrite(ctx, key); err != nil {
-			return nil, err
-		}
-	}
-	return keyfunc.New(keyfunc.Options{Storage: storage})
+	return parseKeys(document)
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,24 +27,30 @@ type Config struct {
 	Secrets          []string
 	JWKSURL          string
 	Issuer, Audience string
+	// Claim names the claim that holds the rights. Empty means "gapless".
+	Claim string
 }
 
 // ErrExpired refuses a token, or ends the session that had it.
 var ErrExpired = protocol.CodeUnauthorized.Errorf("the token has expired; get a new one")
 
+var errCritical = protocol.CodeUnauthorized.Errorf(`the token's header has "crit", and this relay knows no extension; sign it without`)
+
 // A Verifier checks tokens.
 type Verifier struct {
 	parser  *jwt.Parser
+	claim   string
 	secrets jwt.VerificationKeySet
 	keys    *keySet // nil without a JWKS address
 }
 
 // NewVerifier returns a Verifier, which the caller must close.
 func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
-	if err := checkSecrets(config.Secrets); err != nil {
+	claim, err := config.claimName()
+	if err = cmp.Or(err, checkSecrets(config.Secrets)); err != nil {
 		return nil, err
 	}
-	v := new(Verifier)
+	v := &Verifier{claim: claim}
 	algorithms := []string{}
 	for _, secret := range config.Secrets {
 		v.secrets.Keys = append(v.secrets.Keys, []byte(secret))
@@ -52,10 +59,13 @@ func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
 		algorithms = append(algorithms, "HS256", "HS384", "HS512")
 	}
 	if config.JWKSURL != "" {
-		algorithms = append(algorithms, "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
-		var err error
+		algorithms = append(algorithms, publicAlgorithms...)
 		if v.keys, err = newKeySet(config.JWKSURL, log); err != nil {
 			return nil, err
+		}
+		if config.Issuer == "" && config.Audience == "" {
+			log.Warn("INSECURE: any token that the keys of --jwks-url sign is accepted, even one for another tenant or application; " +
+				"set --jwt-issuer and --jwt-audience")
 		}
 	}
 	// "iat" is checked because a token from the future could not be revoked.
@@ -84,6 +94,18 @@ func (v *Verifier) Close() {
 	}
 }
 
+// PublishedKeys counts the usable keys of the JWKS address. It reports false if
+// there is no such address, as for a nil Verifier.
+func (v *Verifier) PublishedKeys() (count int, configured bool) {
+	if v == nil || v.keys == nil {
+		return 0, false
+	}
+	if keys := v.keys.current(); keys != nil {
+		count = len(keys.usable)
+	}
+	return count, true
+}
+
 // Verify returns the token's grant. It fails with [protocol.CodeUnauthorized], or
 // with [protocol.CodeUnavailable] if the keys cannot be had. No error quotes the token.
 func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
@@ -95,6 +117,10 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 	}
 	var c claims
 	_, err := v.parser.ParseWithClaims(token, &c, func(t *jwt.Token) (any, error) {
+		// RFC 7515 voids a token with a critical extension that its reader does not know.
+		if _, critical := t.Header["crit"]; critical {
+			return nil, errCritical
+		}
 		// An HMAC is checked against secrets alone, so a public key can never serve as one.
 		if _, hmac := t.Method.(*jwt.SigningMethodHMAC); hmac {
 			return v.secrets, nil
@@ -104,7 +130,7 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
-	grant, err := c.grant()
+	grant, err := c.grant(v.claim, token)
 	if err != nil {
 		return nil, protocol.CodeUnauthorized.Errorf("the token is invalid: %v", err)
 	} else if !time.Now().Before(grant.ExpiresAt) {
@@ -119,6 +145,8 @@ func explain(err error) error {
 	switch {
 	case errors.Is(err, errKeysAway):
 		return errKeysAway
+	case errors.Is(err, errCritical):
+		return errCritical
 	case errors.Is(err, jwt.ErrTokenMalformed):
 		return refuse(`the token is not a JWT with a string as "sub" and numbers as "iat" and "exp"; make one with "gapless token"`)
 	case errors.Is(err, jwt.ErrTokenExpired):
@@ -128,7 +156,7 @@ func explain(err error) error {
 	case errors.Is(err, jwt.ErrTokenUsedBeforeIssued):
 		return refuse(`the token's "iat" is in the future; give it in seconds, not milliseconds, and check the clocks`)
 	case errors.Is(err, jwt.ErrTokenInvalidClaims):
-		return refuse(`the token is not meant for this relay; its "iss" and "aud" must match --jwt-issuer and --jwt-audience`)
+		return refuse(`the token is not meant for this relay; its "iss" must match --jwt-issuer, and its "aud" (without one, "client_id") --jwt-audience`)
 	}
 	return refuse("the token's signature is not by a key and algorithm that this relay accepts; check --jwt-secret or --jwks-url")
 }

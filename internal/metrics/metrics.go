@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -17,7 +18,7 @@ import (
 const prefix = "gapless_"
 
 // Handler serves the metrics of one node.
-func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store, budget *memory.Budget) http.Handler {
+func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store, budget *memory.Budget, verifier *auth.Verifier) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		r.commits, r.batches, r.closes, r.refusals,
@@ -27,6 +28,9 @@ func (r *Recorder) Handler(hub *fanout.Hub, log *store.Store, budget *memory.Bud
 			sink(out).hub(hub.Stats())
 			sink(out).store(log.Health())
 			sink(out).memory(budget)
+			if keys, configured := verifier.PublishedKeys(); configured {
+				sink(out).gauge("jwks_keys", "Usable keys from --jwks-url, at the latest fetch that worked.", float64(keys))
+			}
 		}),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})

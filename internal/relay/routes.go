@@ -84,7 +84,7 @@ func (s *statusRecorder) Write(p []byte) (int, error) { return len(p), nil }
 
 func (r *Relay) adminRoutes() http.Handler {
 	mux := r.healthRoutes().mux()
-	mux.Handle("GET /metrics", r.node.Metrics.Handler(r.node.Hub, r.node.Store, r.node.Memory))
+	mux.Handle("GET /metrics", r.node.Metrics.Handler(r.node.Hub, r.node.Store, r.node.Memory, r.node.Verifier))
 	// Not pprof's cmdline, which would show the secrets in the arguments.
 	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
