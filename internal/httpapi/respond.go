@@ -70,13 +70,17 @@ func writeBody(w http.ResponseWriter, status int, body []byte) {
 	}
 }
 
+// Token returns the token in a request's header, or else in its query.
+func Token(r *http.Request) string {
+	if scheme, value, ok := strings.Cut(r.Header.Get("Authorization"), " "); ok && strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(value)
+	}
+	return r.URL.Query().Get("access_token")
+}
+
 // authenticate checks the request's token for a session that has just been started.
 func authenticate(r *http.Request, s *session.Session) error {
-	token := r.URL.Query().Get("access_token")
-	if scheme, value, ok := strings.Cut(r.Header.Get("Authorization"), " "); ok && strings.EqualFold(scheme, "Bearer") {
-		token = strings.TrimSpace(value)
-	}
-	_, err := s.Authenticate(r.Context(), token)
+	_, err := s.Authenticate(r.Context(), Token(r))
 	return err
 }
 

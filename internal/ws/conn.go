@@ -47,6 +47,8 @@ type conn struct {
 
 	// The reader's.
 	overflow fanout.Overflow
+	// handshakeToken came with the upgrade, and is kept only until HELLO.
+	handshakeToken string
 	// asOf is when the message at hand was read, or later, when the publishes
 	// before its current request were answered. What was committed by then is history.
 	asOf time.Time

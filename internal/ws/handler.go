@@ -59,7 +59,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		httpapi.WriteError(w, protocol.CodeBadRequest.Errorf("a request for a WebSocket cannot have a body; leave it out"))
 		return
 	}
-	client, err := s.node.Connect(connectionBytes(r))
+	token := s.handshakeToken(r)
+	client, err := s.node.Connect(connectionBytes(r) + len(token))
 	if err != nil {
 		httpapi.WriteError(w, err)
 		return
@@ -72,5 +73,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	upgrade.ResponseWriter = nil
 	ws.SetReadLimit(-1) // the reader has its own, and lets the writer close
-	go newConn(s, rand.Text()[:12], ws, upgrade.socket, client).run()
+	c := newConn(s, rand.Text()[:12], ws, upgrade.socket, client)
+	c.handshakeToken = token
+	go c.run()
 }

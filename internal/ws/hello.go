@@ -1,20 +1,35 @@
 package ws
 
 import (
+	"cmp"
 	"maps"
+	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/httpapi"
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
+
+// handshakeToken returns the token that serves if HELLO has none. It is a copy, so that the request can be freed.
+func (s *server) handshakeToken(r *http.Request) string {
+	if s.node.Verifier == nil {
+		return ""
+	}
+	return strings.Clone(httpapi.Token(r))
+}
 
 func (c *conn) hello(f *protocol.Frame, err error) {
 	if f.Type != protocol.TypeHello && (f.Type != "" || err == nil) {
 		err = protocol.CodeBadRequest.Errorf(`the first frame must be HELLO; send {"type":"HELLO"}`)
 	} else if err == nil {
-		_, err = c.session.Authenticate(c.ctx, f.Token)
+		_, err = c.session.Authenticate(c.ctx, cmp.Or(f.Token, c.handshakeToken))
 	}
+	c.session.Account().Add(memory.Connections, -len(c.handshakeToken))
+	c.handshakeToken = ""
 	if err != nil {
 		c.refuse(f, err)
 		c.close(closureFor(err), timeoutGrace)

@@ -29,8 +29,15 @@ type Client struct {
 // Dial opens a connection to host:port, and sends nothing.
 func Dial(t testing.TB, addr string) *Client {
 	t.Helper()
+	return DialWith(t, addr, "", nil)
+}
+
+// DialWith is [Dial] with a query and headers for the upgrade.
+func DialWith(t testing.TB, addr, query string, header http.Header) *Client {
+	t.Helper()
 	c := &Client{t: t}
-	conn, _, err := websocket.Dial(Context(t), "ws://"+addr+"/v1/ws", &websocket.DialOptions{
+	conn, _, err := websocket.Dial(Context(t), "ws://"+addr+"/v1/ws?"+query, &websocket.DialOptions{
+		HTTPHeader:     header,
 		HTTPClient:     NarrowClient(),
 		OnPingReceived: func(context.Context, []byte) bool { return !c.IgnorePings },
 	})
