@@ -48,6 +48,7 @@ linters:
             - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool
+            - github.com/gapless-relay/gapless/internal/revocation
             - github.com/gapless-relay/gapless/internal/memory
           deny:
             - pkg: github.com/gapless-relay/gapless

@@ -16,7 +16,7 @@ var relayKind = roleKind{
 	routines: []string{
 		"schema_version", "status", "begin_write", "append", "append_rows", "try_append", "try_rows", "page", "trim", "trim_rows",
 		"drain_next", "outbox_next", "outbox_move", "outbox_missed", "outbox_adopt", "watermark_fits", "server_start", "micros",
-		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after",
+		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after", "revoke_tokens",
 		// Nodes of v0.1.0 call these.
 		"outbox_since", "drain", "drain_rows", "revocations_since",
 	},

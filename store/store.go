@@ -20,6 +20,7 @@ import (
 
 	"github.com/gapless-relay/gapless/internal/lease"
 	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -38,6 +39,9 @@ type Config struct {
 	// issued up to the given second: of all during Start, and then of new ones.
 	// It may hear of one again, and must not block.
 	OnRevocation func(subject string, through time.Time)
+	// ApplyRevocations is the relay's own form of OnRevocation, whose types other
+	// programs cannot name. The tokens that it returns are stored for all nodes.
+	ApplyRevocations func([]revocation.Subject, []revocation.Token) []revocation.Token
 	// OnCommit, unless nil, is told of each append: how many events it stored, and
 	// how long that took. It must not block.
 	OnCommit func(events int, took time.Duration)

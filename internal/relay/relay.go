@@ -118,7 +118,7 @@ func (r *Relay) openLog(ctx context.Context) error {
 		OnCommit:   r.node.Metrics.Committed,
 	}
 	if r.config.Auth != nil {
-		config.OnRevocation = r.node.Revoke
+		config.ApplyRevocations = r.node.Revoke
 	}
 	if r.node.Store, err = store.Open(config); err != nil {
 		return err

@@ -5,12 +5,12 @@ package session
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -42,13 +42,12 @@ type Node struct {
 	mu       sync.Mutex
 	used     usage
 	subjects map[string]*subject
-	// revoked has, by subject, the latest time of issue that is refused.
-	revoked map[string]time.Time
+	revoked  *revocation.List
 }
 
 // NewNode returns a node with no sessions.
 func NewNode(recorder *metrics.Recorder) *Node {
-	n := &Node{Metrics: recorder, subjects: map[string]*subject{}, revoked: map[string]time.Time{}}
+	n := &Node{Metrics: recorder, subjects: map[string]*subject{}, revoked: revocation.NewList()}
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	return n
 }
@@ -80,29 +79,6 @@ func (n *Node) start(cost usage) (*Session, error) {
 		s.feed = n.Hub.OpenFor(s.account)
 	}
 	return s, nil
-}
-
-// Revoke ends the subject's sessions whose token was issued up to the given
-// second, and refuses such tokens from now on.
-func (n *Node) Revoke(name string, through time.Time) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if !through.After(n.revoked[name]) {
-		return
-	}
-	n.revoked[name] = through
-	if sub := n.subjects[name]; sub != nil {
-		for s := range sub.sessions {
-			if grant := s.grant.Load(); grant != nil && n.isRevoked(grant) {
-				s.end(ErrRevoked)
-			}
-		}
-	}
-}
-
-func (n *Node) isRevoked(g *auth.Grant) bool {
-	through, ok := n.revoked[g.Subject]
-	return ok && g.IssuedAt.Unix() <= through.Unix()
 }
 
 // Stopping reports whether [Node.Stop] was called.

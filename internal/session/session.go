@@ -11,6 +11,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -32,6 +33,8 @@ type Session struct {
 	subject *subject
 	pace    *rate.Limiter
 	expiry  *time.Timer
+	// joinedAt is when the first token was taken, and grantedAt the current one.
+	joinedAt, grantedAt time.Time
 
 	// grantBytes is what the account holds for the grant. Owned by whoever makes the requests.
 	grantBytes int
@@ -77,21 +80,25 @@ func (s *Session) adopt(grant *auth.Grant) error {
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	seen := revocation.Sighting{Token: tokenOf(grant), At: time.Now()}
+	n.revoked.Observe(seen)
 	switch {
 	case s.ctx.Err() != nil:
 		return context.Cause(s.ctx)
-	case n.isRevoked(grant):
+	case n.revoked.Refuses(seen.Token):
 		n.Metrics.Refused(metrics.RefusedToken)
 		return ErrRevoked
 	case s.subject == nil:
 		if err := n.join(s, grant.Subject); err != nil {
 			return err
 		}
+		s.joinedAt = seen.At
 	case s.subject.name != grant.Subject:
 		n.Metrics.Refused(metrics.RefusedToken)
 		return protocol.CodeUnauthorized.Errorf("the token is for another subject; open a new connection for it")
 	}
 	s.grant.Store(grant)
+	s.grantedAt = seen.At
 	s.stopExpiry()
 	if !grant.ExpiresAt.IsZero() {
 		s.expiry = time.AfterFunc(time.Until(grant.ExpiresAt), func() { s.expire(grant) })
