@@ -90,3 +90,17 @@ func TestAnUpgradeKeepsOnlyTheRolesThatWereNamedToTheRelease(t *testing.T) {
 	wantEvents(t, subscriber, "1 a 1", "2 a 2", "3 a 3")
 	wantExit(t, harness.Run(t, "migrate", "down", "--force", "--database-url", owner.url), 0, "Removed the schema")
 }
+
+func TestAnUpgradeIsRefusedIfARunningNodeWouldLoseItsRights(t *testing.T) {
+	t.Parallel()
+	databaseURL := pgtest.NewDatabase(t)
+	relayRole := newPlainRole(t, databaseURL, "relay")
+	grantByDefault(t, harness.Connect(t, databaseURL), relayRole.quoted(), "FUNCTIONS")
+	harness.MustRunRelease(t, "migrate", "up", "--database-url", databaseURL, "--relay-role", relayRole.name)
+	old := harness.StartReleaseRelay(t, relayRole.url)
+
+	wantExit(t, harness.Run(t, "migrate", "up", "--database-url", databaseURL), 1, "nothing was changed", relayRole.name, "--relay-role")
+	old.Client().Publish("a", "1")
+	wantExit(t, harness.Run(t, "migrate", "up", "--database-url", databaseURL, "--relay-role", relayRole.name), 0)
+	old.Client().Publish("a", "2")
+}

@@ -47,10 +47,11 @@ func Down(ctx context.Context, databaseURL string, force bool) (Change, error) {
 	})
 }
 
-// lockTables first waits long enough for autovacuum to give way, in a mode that holds up no publisher.
 func lockTables(ctx context.Context, tx pgx.Tx, tables []string) error {
-	_, err := tx.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '3s'; LOCK %[1]s IN SHARE UPDATE EXCLUSIVE MODE;
-		SET LOCAL lock_timeout = %[2]d; LOCK %[1]s`, strings.Join(tables, ", "), lockWait.Milliseconds()))
+	if err := stopAutovacuum(ctx, tx, tables); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "LOCK "+strings.Join(tables, ", "))
 	return err
 }
 

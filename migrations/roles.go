@@ -66,6 +66,24 @@ func namedRoles(ctx context.Context, tx pgx.Tx, version int64, now Roles) (named
 	return named, nil
 }
 
+// refuseIfNodeLosesRights keeps an upgrade from stopping the nodes that serve
+// during it, when their role is one that firstReleaseRoles cannot recognise.
+func refuseIfNodeLosesRights(ctx context.Context, tx pgx.Tx) error {
+	var role string
+	err := tx.QueryRow(ctx, `
+		SELECT usename FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'gapless' AND pid <> pg_backend_pid()
+			AND NOT EXISTS (
+				SELECT FROM pg_proc, aclexplode(proacl)
+				WHERE oid = 'gapless.append'::regproc AND grantee <> 0 AND pg_has_role(usesysid, grantee, 'MEMBER'))`).Scan(&role)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("nothing was changed: a node is connected as %q, which would lose its rights; "+
+		"name that role with --relay-role, and the application's with --app-role, or stop the node", role)
+}
+
 func findRole(ctx context.Context, tx pgx.Tx, name string) (quoted string, err error) {
 	err = tx.QueryRow(ctx, `SELECT oid::regrole::text FROM pg_roles WHERE rolname = $1`, name).Scan(&quoted)
 	if errors.Is(err, pgx.ErrNoRows) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -129,6 +130,14 @@ func beginQuery(conn *pgx.Conn) string {
 	}
 	return query + fmt.Sprintf(`SET LOCAL lock_timeout = %d; SET LOCAL idle_in_transaction_session_timeout = '15s';
 		SET LOCAL search_path = pg_catalog, pg_temp`, lockWait.Milliseconds())
+}
+
+// stopAutovacuum takes a lock that holds up no publisher, and so may wait long enough
+// for autovacuum to give way. That takes deadlock_timeout, which lockWait never reaches.
+func stopAutovacuum(ctx context.Context, tx pgx.Tx, tables []string) error {
+	_, err := tx.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '3s'; LOCK %s IN SHARE UPDATE EXCLUSIVE MODE; SET LOCAL lock_timeout = %d`,
+		strings.Join(tables, ", "), lockWait.Milliseconds()))
+	return err
 }
 
 func majorVersion(conn *pgx.Conn) (major int) {

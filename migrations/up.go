@@ -37,9 +37,15 @@ func Up(ctx context.Context, databaseURL string, roles Roles) (Change, error) {
 				return change, err
 			}
 		}
-		return change, grantMissing(ctx, tx, named)
+		if err := grantMissing(ctx, tx, named); err != nil || change.From != firstReleaseVersion {
+			return change, err
+		}
+		return change, refuseIfNodeLosesRights(ctx, tx)
 	})
 }
+
+// alteredTables are those of v0.1.0 that later migrations lock.
+var alteredTables = []string{"gapless.outbox", "gapless.revocations"}
 
 func apply(ctx context.Context, tx pgx.Tx, from int64) (applied []string, err error) {
 	if from >= latest() {
@@ -47,6 +53,11 @@ func apply(ctx context.Context, tx pgx.Tx, from int64) (applied []string, err er
 	}
 	if from > 0 {
 		if err := actAsOwner(ctx, tx); err != nil {
+			return nil, err
+		}
+	}
+	if from >= firstReleaseVersion {
+		if err := stopAutovacuum(ctx, tx, alteredTables); err != nil {
 			return nil, err
 		}
 	}

@@ -228,3 +228,12 @@ func TestAClosedStoreAnswersAtOnce(t *testing.T) {
 	n.Close()
 	equal(t, "answer", n.publish(entry("", "1")).String(), "unavailable")
 }
+
+func TestAnAppendThatCannotGetItsTurnNamesTheLock(t *testing.T) {
+	d := newDatabase(t)
+	n := d.start(Config{})
+	d.session().exec(`BEGIN; SELECT FROM gapless.append_lock FOR UPDATE`)
+	if err := n.publish(entry("", "1")).err; err == nil || !strings.Contains(err.Error(), "locked") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -24,12 +25,14 @@ func (s *Store) awayTooLong() bool {
 // has failed for too long. A wait in a lane that is moving is no failure.
 func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgpool.Query) error {
 	var failingSince time.Time
+	var refusal error // the latest failure with a known cause
 	failedTooLong := func() bool {
 		return s.awayTooLong() || !failingSince.IsZero() && time.Since(failingSince) >= outageLimit
 	}
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		took, err := lane.RunUntil(ctx, q, func(silence time.Duration) bool {
-			return silence >= outageLimit || s.awayTooLong() || silence >= time.Second && failedTooLong()
+			// A write's wait for a lock ends at the limit too, and its error names the cause.
+			return silence >= outageLimit+time.Second || s.awayTooLong() || silence >= time.Second && failedTooLong()
 		})
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -37,7 +40,11 @@ func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgp
 		if failingSince.IsZero() {
 			failingSince = time.Now().Add(-took)
 		}
+		if causeOf(err) != "" {
+			refusal = err
+		}
 		if errors.Is(err, pgpool.ErrSilent) || failedTooLong() {
+			err = cmp.Or(refusal, err)
 			if s.Health().Reachable { // otherwise the outage is already in the log
 				s.failureLog.Do(func() { s.log.Error("the database failed a request", "request", what, "error", err) })
 			}

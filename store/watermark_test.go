@@ -2,9 +2,16 @@ package store
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/internal/pgtest"
+	"github.com/gapless-relay/gapless/migrations"
 )
 
 func TestRowsFromAnotherServerAreDrainedInOrder(t *testing.T) {
@@ -84,4 +91,28 @@ func TestARevocationThatCommitsLateIsHeardOnce(t *testing.T) {
 		got = append(got, <-heard)
 	}
 	equal(t, "subjects", strings.Join(got, " "), "first second late")
+}
+
+// Behind a pooler no node need notice the crash, after which the server gives the same transaction ids out again.
+func TestAWatermarkDoesNotFitAfterABackendHasCrashed(t *testing.T) {
+	t.Parallel()
+	url := pgtest.NewServer(t).URL()
+	_, err := migrations.Up(t.Context(), url, migrations.Roles{})
+	must(t, err)
+	d := &database{t, url, connect(t, url)}
+	fits := fmt.Sprintf(`gapless.watermark_fits(%s, '3:3:')`, d.text(`gapless.server_start()`))
+	equal(t, "fits before", d.text(fits), "true")
+
+	started := d.text(`pg_postmaster_start_time()`)
+	backend, err := os.FindProcess(int(d.session().conn.PgConn().PID()))
+	must(t, err)
+	must(t, backend.Kill())
+	eventually(t, "the crash", func() bool { return d.try(`SELECT`) != nil })
+	eventually(t, "recovery", func() bool {
+		d.conn, err = pgx.Connect(t.Context(), url)
+		return err == nil
+	})
+	defer pgpool.HangUp(d.conn)
+	equal(t, "the postmaster's start", d.text(`pg_postmaster_start_time()`), started)
+	equal(t, "fits after", d.text(fits), "false")
 }

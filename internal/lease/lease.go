@@ -19,6 +19,8 @@ const (
 	fullReapInterval = 10 * time.Minute
 	// ListenerPurpose is in the tag of a node's listening connection.
 	ListenerPurpose = "listener"
+
+	insufficientPrivilege = "42501"
 )
 
 // A Lease belongs to one node. Its methods must not run side by side.
@@ -33,6 +35,8 @@ type Lease struct {
 	// reapedThrough is a watermark: the leases that ended up to then are gone.
 	reapedThrough *time.Time
 	fullReapAt    time.Time
+	// gone holds the nodes that were reaped here, until their sessions have been ended.
+	gone []int64
 }
 
 // New returns a lease that is not yet taken.
@@ -113,10 +117,13 @@ func (l *Lease) reap(ctx context.Context) error {
 		return err
 	}
 	l.reapedThrough = &through
-	for _, node := range gone {
-		ended, err := l.endSessions(ctx, node)
+	for l.gone = append(l.gone, gone...); len(l.gone) > 0; l.gone = l.gone[1:] {
+		ended, err := l.endSessions(ctx, l.gone[0])
+		if err != nil && pgpool.Code(err) != insufficientPrivilege {
+			return err // no other node will try, since the lease's row is gone
+		}
 		l.log.Warn("another node's lease has ended: it was killed, is frozen, or cannot reach the database",
-			"node", node, "sessions_ended", ended, "error", err)
+			"node", l.gone[0], "sessions_ended", ended, "error", err)
 	}
 	return nil
 }
@@ -126,7 +133,7 @@ func (l *Lease) reap(ctx context.Context) error {
 // not over a Unix socket. A backend that is committing is left alone.
 func (l *Lease) endSessions(ctx context.Context, node int64) (ended int64, err error) {
 	err = l.lane.Run(ctx, pgpool.Silence, pgpool.Query{
-		SQL: `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE usename = current_user
+		SQL: `SELECT count(pg_terminate_backend(pid)) FROM ` + pgpool.SessionsSQL + ` WHERE pg_get_userbyid(usesysid) = session_user
 			AND (strpos(query, $1) > 0 OR (strpos(query, $2) > 0 AND wait_event = 'ClientWrite'))`,
 		Args: []any{pgpool.Tag(node, ListenerPurpose), pgpool.TagPrefix(node)}, Into: []any{&ended},
 	})

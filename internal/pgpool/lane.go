@@ -13,6 +13,10 @@ import (
 // ErrSilent means that the caller stopped waiting. The statement may still commit.
 var ErrSilent = errors.New("the database does not answer")
 
+// longestLead bounds how far one class's time runs ahead of the others'. When the
+// server stalls, the class that held the slots would otherwise wait as long again.
+const longestLead = 250 * time.Millisecond
+
 // A Lane runs a fixed number of statements at a time, and queues the rest.
 //
 // Statements of one class run in the order given. Among classes, the one that has
@@ -103,7 +107,7 @@ func (l *Lane) serve(slot int, c *call) {
 		finished.took = time.Since(finished.began)
 
 		l.mu.Lock()
-		finished.class.served += finished.took
+		finished.class.served = min(finished.class.served+finished.took, l.clock+longestLead)
 		c = l.takeNextLocked(slot)
 		l.mu.Unlock()
 		close(finished.done)

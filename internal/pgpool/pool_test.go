@@ -2,6 +2,7 @@ package pgpool
 
 import (
 	"errors"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
@@ -27,7 +28,7 @@ const waitForLock = `SELECT true FROM pg_advisory_xact_lock(1)`
 func newRig(t *testing.T) rig {
 	t.Parallel()
 	url := pgtest.NewDatabase(t)
-	pool, err := Open(url, 7, 1)
+	pool, err := Open(url, rand.Int64(), 1)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -118,5 +119,52 @@ func TestACheapClassDoesNotWaitBehindACrowd(t *testing.T) {
 	calls.Wait()
 	if turns[crowd] != 1 || !slices.IsSorted(turns[:crowd]) {
 		t.Errorf("the turns were %v; want the last one second, and the others in order", turns)
+	}
+}
+
+func TestAStallIsNotChargedToTheClassThatWaitedThroughIt(t *testing.T) {
+	r := newRig(t)
+	const crowd, cheap, costly = 60, 1, 2
+	if _, err := r.admin.Exec(t.Context(), `CREATE SEQUENCE turns`); err != nil {
+		t.Fatal(err)
+	}
+	run := func(class int, from string) (turn int) {
+		if err := r.lane.Run(t.Context(), time.Minute, Query{SQL: `SELECT nextval('turns') FROM ` + from, Into: []any{&turn}, Class: class}); err != nil {
+			t.Error(err)
+		}
+		return turn
+	}
+	var calls sync.WaitGroup
+	var turn int
+	for i, call := range []func(){func() { run(cheap, `pg_advisory_xact_lock(1), pg_sleep(2)`) }, func() { turn = run(cheap, `now()`) }} {
+		calls.Go(call)
+		r.await(func() bool { return r.waiters() == 1 && r.queued() == i })
+	}
+	for range crowd {
+		calls.Go(func() { run(costly, `pg_sleep(0.025)`) })
+	}
+	r.await(func() bool { return r.queued() == crowd+1 })
+	r.unlock()
+	calls.Wait()
+	if most := 2 + int(longestLead/(25*time.Millisecond)); turn > most {
+		t.Errorf("the cheap class had turn %d, want at most %d", turn, most)
+	}
+}
+
+func TestTheWatchdogSparesAStatementThatTheServerHides(t *testing.T) {
+	for name, setting := range map[string]string{"a default role": "role = pg_signal_backend", "no tracking": "track_activities = off"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			if _, err := r.admin.Exec(t.Context(), "ALTER DATABASE "+pgx.Identifier{r.admin.Config().Database}.Sanitize()+" SET "+setting); err != nil {
+				t.Fatal(err)
+			}
+			q := Query{SQL: `SELECT true FROM pg_sleep($1)`, Args: []any{(Silence + checkInterval).Seconds()}, Into: []any{nil}}
+			if err := r.lane.Run(t.Context(), time.Minute, q); err != nil {
+				t.Error(err)
+			}
+			if activities, err := r.lane.pool.activities(); err != nil || (len(activities) == 0) != (name == "no tracking") {
+				t.Errorf("the watchdog sees %v, %v", activities, err)
+			}
+		})
 	}
 }

@@ -18,6 +18,11 @@ const SessionSQL = `SELECT set_config(name, value, false) FROM (VALUES
 	('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3')
 ) wanted(name, value) WHERE current_setting(name, true) IS NOT NULL`
 
+// SessionsSQL is a FROM item with the columns of pg_stat_get_activity. The server
+// shows a session's statement only to the role that logged in, so this undoes a
+// default role, as from ALTER ROLE … SET role, until the transaction ends.
+const SessionsSQL = `pg_stat_get_activity(CASE WHEN set_config('role', 'none', true) = 'none' THEN NULL::int END)`
+
 // setUpIfDirect leaves a pooler's sessions alone, since other clients get them
 // next. A pooler gives itself away by making up the process id.
 func setUpIfDirect(ctx context.Context, conn *pgconn.PgConn) (err error) {

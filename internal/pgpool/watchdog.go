@@ -20,6 +20,9 @@ const (
 	// slowestUpload is in bytes a second. The kernel takes a large statement at
 	// once, so we cannot see how much of it has arrived.
 	slowestUpload = 50_000
+	// blindSilence takes the place of Silence on a server that does not show its
+	// statements. It is well beyond any wait for a lock.
+	blindSilence = 30 * time.Second
 )
 
 // An activity is a statement of ours that the server is working on.
@@ -68,7 +71,8 @@ func (p *Pool) silentCalls() (silent []*call) {
 
 func (c *call) inDoubtLocked() bool { return c.link != nil && c.silenceLocked() >= Silence }
 
-// activities leaves out a backend that waits to write: on a sound link, we would be reading.
+// activities leaves out a backend that waits to write: on a sound link, we would
+// be reading. Its own statement is among them, unless track_activities is off.
 func (p *Pool) activities() ([]activity, error) {
 	conn, err := p.Connect(p.open, p.config)
 	if err != nil {
@@ -77,15 +81,15 @@ func (p *Pool) activities() ([]activity, error) {
 	defer HangUp(conn)
 	ctx, cancel := context.WithTimeout(p.open, Silence)
 	defer cancel()
-	rows, _ := conn.Query(ctx, `SELECT query, wait_event IS NOT DISTINCT FROM 'ClientRead' FROM pg_stat_activity
-		WHERE state = 'active' AND wait_event IS DISTINCT FROM 'ClientWrite' AND strpos(query, $1) > 0`, TagPrefix(p.node))
+	rows, _ := conn.Query(ctx, `SELECT query, wait_event IS NOT DISTINCT FROM 'ClientRead' FROM `+SessionsSQL+`
+		WHERE state = 'active' AND wait_event IS DISTINCT FROM 'ClientWrite' AND (strpos(query, $1) > 0 OR pid = pg_backend_pid())`, TagPrefix(p.node))
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[activity])
 }
 
 func (c *call) cutIfLost(activities []activity) (cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.inDoubtLocked() {
+	if !c.inDoubtLocked() || len(activities) == 0 && c.silenceLocked() < blindSilence {
 		return false
 	}
 	mayBeUploading := c.silenceLocked() < Silence+time.Duration(c.link.written.Load())*time.Second/slowestUpload

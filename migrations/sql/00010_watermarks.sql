@@ -39,7 +39,10 @@ LANGUAGE sql STABLE ROWS 1 AS $$
 $$;
 -- +goose StatementEnd
 
-CREATE FUNCTION gapless.server_start() RETURNS bigint LANGUAGE sql STABLE RETURN gapless.micros(pg_postmaster_start_time());
+-- server_start changes whenever transaction ids may be given out again. After a backend
+-- has crashed the postmaster lives on, but recovery starts the statistics anew.
+CREATE FUNCTION gapless.server_start() RETURNS bigint LANGUAGE sql STABLE
+RETURN gapless.micros(pg_postmaster_start_time()) + coalesce(gapless.micros((pg_stat_get_archiver()).stats_reset), 0);
 
 -- watermark_fits reports whether a snapshot can be an earlier one of this server.
 CREATE FUNCTION gapless.watermark_fits(server bigint, seen pg_snapshot) RETURNS boolean LANGUAGE sql STABLE
