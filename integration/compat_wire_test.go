@@ -136,7 +136,8 @@ func (c conversation) request(text string) func() string {
 }
 
 // block returns the fields of an SSE block as an object. An absent id or name
-// matters to an EventSource, so it is recorded too.
+// matters to an EventSource, so it is recorded too. A position's name and empty data
+// are left out: v0.1.0 sent its id alone, and [TestSSEPositionsHaveANameAndEmptyData] has the rest.
 func (c conversation) block(lines *bufio.Reader) string {
 	var event, id, rest string
 	for {
@@ -145,6 +146,7 @@ func (c conversation) block(lines *bufio.Reader) string {
 		switch name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": "); {
 		case line == "\n":
 			return fmt.Sprintf(`{"event":%q,"id":%q%s}`, event, id, rest)
+		case line == "event: position\n" || line == "data:\n":
 		case name == "event":
 			event = value
 		case name == "id":

@@ -1,7 +1,11 @@
 package integration
 
 import (
+	"bufio"
+	"io"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +48,34 @@ func TestSSEStartsWhereAskedAndDataForgesNoField(t *testing.T) {
 		wantIDs(t, query, relay.SSE(query).Through(8), want)
 	}
 	wantIDs(t, "Last-Event-ID", relay.SSE("stream=*&after=1", "Last-Event-ID: "+head.String()).Through(8), idRange(6, 8))
+	wantIDs(t, "lastEventId", relay.SSE("stream=*&after=1&lastEventId="+head.String()).Through(8), idRange(6, 8))
+	wantIDs(t, "both", relay.SSE("stream=*&lastEventId=1", "Last-Event-ID: "+head.String()).Through(8), idRange(6, 8))
+}
+
+func TestSSEPositionsHaveANameAndEmptyData(t *testing.T) {
+	t.Parallel()
+	relay := harness.NewRelay(t, "--synced-interval", "10ms")
+	publisher := relay.Client()
+	head := publisher.Publish("busy", "1").Cursor()
+	request, _ := http.NewRequestWithContext(harness.Context(t), http.MethodGet, relay.URL()+"/v1/sse?stream=quiet", nil)
+	response, err := harness.NarrowClient().Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body := bufio.NewReader(response.Body)
+	if retry, err := body.ReadString('\n'); !strings.HasPrefix(retry, "retry: ") {
+		t.Fatalf("the stream starts with %q, %v; want a retry", retry, err)
+	}
+	for _, when := range []string{"on opening", "after another stream's event"} {
+		// With no space after "data:", a reader that looks for "data: " finds nothing.
+		want := "id: " + head.String() + "\nevent: position\ndata:\n\n"
+		got := make([]byte, len(want))
+		if _, err := io.ReadFull(body, got); string(got) != want {
+			t.Fatalf("%s got %q, %v; want %q", when, got, err, want)
+		}
+		head = publisher.Publish("busy", "1").Cursor()
+	}
 }
 
 func TestSSEEndsCompleteAfterAStallAndOnAnotherNode(t *testing.T) {

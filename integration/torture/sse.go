@@ -34,8 +34,8 @@ func (r *run) readSSE(ctx context.Context, address, token string, query url.Valu
 		if err != nil {
 			return
 		}
-		if name, value, isField := strings.Cut(strings.TrimSuffix(line, "\n"), ": "); isField {
-			block[name] = value
+		if name, value, isField := strings.Cut(strings.TrimSuffix(line, "\n"), ":"); isField {
+			block[name] = strings.TrimPrefix(value, " ")
 			continue
 		}
 		if err := takeBlock(block, take); err != nil {
@@ -47,6 +47,9 @@ func (r *run) readSSE(ctx context.Context, address, token string, query url.Valu
 }
 
 func takeBlock(block map[string]string, take func(note)) error {
+	if _, hasData := block["data"]; !hasData {
+		return nil // as Firefox does, even if it has an id
+	}
 	if data := []byte(block["data"]); block["event"] == "closed" {
 		var refusal protocol.Error
 		if err := json.Unmarshal(data, &refusal); err != nil {

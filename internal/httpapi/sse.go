@@ -5,7 +5,6 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -49,7 +48,8 @@ func subscribe(r *http.Request, s *session.Session) error {
 	streams, from := p.streams(), p.text("from")
 	request := fanout.Request{
 		ID: 1, Overflow: fanout.Repair, AsOf: time.Now(),
-		After: p.cursor(cmp.Or(r.Header.Get("Last-Event-ID"), p.text("after"))),
+		// event-source-polyfill resumes by adding lastEventId to its first URL.
+		After: p.cursor(cmp.Or(r.Header.Get("Last-Event-ID"), p.text("lastEventId"), p.text("after"))),
 		Last:  p.number("last", 0, protocol.MaxPageEvents),
 	}
 	if p.err != nil {
@@ -84,7 +84,8 @@ func (o *stream) follow(request context.Context, s *session.Session) metrics.Clo
 		case <-s.Feed().Ready():
 			ended, err = o.deliver(request, s)
 		case <-keepAlive.C:
-			o.pending = fmt.Appendf(o.pending, ": keep-alive\nid: %v\n\n", o.cursor)
+			o.pending = append(o.pending, ": keep-alive\n"...)
+			o.position(o.cursor)
 		case <-s.Context().Done():
 			ended = s.Context().Err()
 		case <-request.Done():
@@ -152,8 +153,7 @@ func (o *stream) encode(batch *session.Batch) error {
 			o.end(&protocol.Error{Code: d.Frame.Code, Message: d.Frame.Message})
 			return d.Frame.Code
 		case d.Frame.Type == protocol.TypeSubscribed || d.Frame.Cursor() != o.cursor:
-			o.id(d.Frame.Cursor())
-			o.pending = append(o.pending, '\n')
+			o.position(d.Frame.Cursor())
 		}
 	}
 	return nil

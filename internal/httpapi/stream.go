@@ -47,6 +47,14 @@ func (o *stream) id(cursor protocol.Cursor) {
 	o.pending = append(append(append(o.pending, "id: "...), cursor.String()...), '\n')
 }
 
+// position moves the client's cursor without an event. Firefox and several libraries
+// ignore the id of a block that has no data line, so it has an empty one. Its name
+// keeps it from an EventSource's onmessage.
+func (o *stream) position(cursor protocol.Cursor) {
+	o.id(cursor)
+	o.pending = append(o.pending, "event: position\ndata:\n\n"...)
+}
+
 func (o *stream) retry(after time.Duration) {
 	o.pending = fmt.Appendf(o.pending, "retry: %d\n", after.Milliseconds())
 }

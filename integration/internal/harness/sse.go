@@ -14,8 +14,9 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// An SSE reads server-sent events by the rules of EventSource, but never
-// reconnects. Like a [Client], it reads only when asked, and holds little.
+// An SSE reads server-sent events by the rules of Firefox's EventSource, which
+// ignores the id of a block with no data line. It never reconnects. Like a [Client],
+// it reads only when asked, and holds little.
 type SSE struct {
 	Header http.Header
 	// LastID and Retry are what an EventSource would reconnect with, and after.
@@ -27,7 +28,7 @@ type SSE struct {
 	lines *bufio.Reader
 }
 
-// A Message is a block that had data. Name is empty for an event of the log.
+// A Message is a block whose data is not empty. Name is empty for an event of the log.
 type Message struct{ Name, Data string }
 
 // SSE opens /v1/sse with a query string. Headers are as in [Do].
@@ -77,6 +78,17 @@ func (s *SSE) Read() (Message, error) {
 	}
 }
 
+// AwaitPosition reads until LastID is this cursor. No message may come first.
+func (s *SSE) AwaitPosition(cursor protocol.Cursor) {
+	s.t.Helper()
+	defer time.AfterFunc(Patience, s.Cut).Stop()
+	for s.LastID != cursor.String() {
+		if message, err := s.readBlock(); err != nil || message.Data != "" {
+			s.t.Fatalf("after %q got %.300q, %v; want the position %s", s.LastID, message, err, cursor)
+		}
+	}
+}
+
 func (s *SSE) readBlock() (Message, error) {
 	defer time.AfterFunc(Patience, s.Cut).Stop()
 	var message Message
@@ -88,7 +100,9 @@ func (s *SSE) readBlock() (Message, error) {
 		} else if strings.Contains(line, "\r") {
 			return Message{}, errors.New("the stream holds a CR, where an EventSource would end the line")
 		} else if line == "\n" {
-			s.LastID, message.Data = id, strings.Join(data, "\n")
+			if data != nil {
+				s.LastID, message.Data = id, strings.Join(data, "\n")
+			}
 			return message, nil
 		}
 		field, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
