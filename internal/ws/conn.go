@@ -88,7 +88,11 @@ func (c *conn) run() {
 	var writer sync.WaitGroup
 	writer.Go(func() { c.close(c.write(), 0) })
 	if err := c.read(); err != nil {
-		c.close(err, 0)
+		var grace time.Duration
+		if c.socket.closeReply.Load() != nil {
+			grace = closeGrace // the writer still has a close frame to send
+		}
+		c.close(err, grace)
 	}
 	writer.Wait()
 

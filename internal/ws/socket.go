@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -20,10 +19,10 @@ const (
 	// headerBytes is the room that a payload leaves before it for its frame's header.
 	headerBytes = 10
 	// The first byte of a final frame of each kind.
-	opText, opPing, opPong = 0x81, 0x89, 0x8a
+	opText, opClose, opPing, opPong = 0x81, 0x88, 0x89, 0x8a
 )
 
-// An upgrader gives the WebSocket library a socket in place of the raw connection.
+// An upgrader gives the WebSocket library a [libraryConn] in place of the raw connection.
 type upgrader struct {
 	http.ResponseWriter
 	socket *socket
@@ -41,7 +40,8 @@ func (u *upgrader) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if reader.Buffered() == 0 {
 		reader = bufio.NewReaderSize(u.socket, 512)
 	}
-	return u.socket, bufio.NewReadWriter(reader, bufio.NewWriterSize(u.socket, 128)), nil
+	conn := libraryConn{u.socket}
+	return conn, bufio.NewReadWriter(reader, bufio.NewWriterSize(conn, 128)), nil
 }
 
 func (u *upgrader) onPing(_ context.Context, payload []byte) bool {
@@ -49,18 +49,33 @@ func (u *upgrader) onPing(_ context.Context, payload []byte) bool {
 	return false
 }
 
-// A socket knows how long it has been waiting for its peer. Those times are the
-// only clocks of liveness, so none runs while the relay is the one that is busy.
+// A libraryConn lets the WebSocket library read, but neither write nor close. The
+// library answers a close frame from the reader's goroutine, and if that answer went
+// straight out, the connection's writer could send data after it.
+type libraryConn struct{ *socket }
+
+// Write leaves a close frame for the writer. The library sends no other kind, and
+// each fits its buffer, so p is two bytes of header and then the payload.
+func (c libraryConn) Write(p []byte) (int, error) {
+	c.queueControl(&c.closeReply, p[2:])
+	return len(p), nil
+}
+
+// Close only ends the library's reads.
+func (c libraryConn) Close() error { return c.SetReadDeadline(time.Now()) }
+
+// A socket is written only by the connection's writer. It knows how long it has been
+// waiting for its peer. Those times are the only clocks of liveness, so none runs
+// while the relay is the one that is busy.
 type socket struct {
 	net.Conn
 	reading, writing stopwatch
 
-	// writeMu keeps the library's close frame, which is one Write, apart from our frames.
-	writeMu sync.Mutex
-
 	// The library gives up on a connection whose control frame waits 5 s behind
 	// data. So pings and pongs wait here for the writer instead.
 	ping, pong atomic.Pointer[[]byte]
+	// closeReply is the library's answer to a close frame, or to a broken frame.
+	closeReply atomic.Pointer[[]byte]
 	// due wakes the writer, for anything but deliveries.
 	due chan struct{}
 }
@@ -71,22 +86,15 @@ func (s *socket) Read(p []byte) (int, error) {
 	return s.Conn.Read(p)
 }
 
-func (s *socket) Write(p []byte) (int, error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	return s.writeLocked(p)
-}
-
-func (s *socket) writeLocked(p []byte) (written int, err error) {
+func (s *socket) write(p []byte) error {
 	defer s.writing.stop()
 	for chunk := range slices.Chunk(p, writeChunk) {
 		s.writing.start()
-		n, err := s.Conn.Write(chunk)
-		if written += n; err != nil {
-			return written, err
+		if _, err := s.Write(chunk); err != nil {
+			return err
 		}
 	}
-	return written, nil
+	return nil
 }
 
 // writeFrame sends what follows the first headerBytes of frame, in one system
@@ -108,11 +116,9 @@ func (s *socket) writeFrame(op byte, frame []byte, rest ...[]byte) error {
 	}
 	frame = frame[headerBytes-len(header):]
 	copy(frame, header)
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	_, err := s.writeLocked(frame)
+	err := s.write(frame)
 	for i := 0; i < len(rest) && err == nil; i++ {
-		_, err = s.writeLocked(rest[i])
+		err = s.write(rest[i])
 	}
 	return err
 }
@@ -134,6 +140,10 @@ func (s *socket) writeControl() error {
 		return s.writeFrame(opPing, *frame)
 	}
 	return nil
+}
+
+func (s *socket) writeClose(code uint16, reason string) error {
+	return s.writeFrame(opClose, append(binary.BigEndian.AppendUint16(make([]byte, headerBytes), code), reason...))
 }
 
 // cut closes the connection at once. Closing TLS would first try to write.

@@ -80,15 +80,24 @@ func encodeBatch(batch *session.Batch) []byte {
 	return message
 }
 
-// sayGoodbye answers what was accepted, and sends the close frame.
+// sayGoodbye sends the last frame. If the relay is the one that closes, it first
+// answers what was accepted.
 func (c *conn) sayGoodbye() error {
+	defer func() { _ = c.socket.Close() }() // unlike a cut, it ends TLS in order
 	cause, ok := errors.AsType[closure](context.Cause(c.ctx))
 	if !ok {
+		if reply := c.socket.closeReply.Load(); reply != nil {
+			return c.socket.writeFrame(opClose, *reply)
+		}
 		return context.Cause(c.ctx)
 	}
 	c.door.awaitSettledOrAbandoned()
 	if err := c.door.flush(c.writeMessage); err != nil {
 		return err
 	}
+	if err := c.socket.writeClose(uint16(cause.code), cause.reason); err != nil {
+		return err
+	}
+	// This waits for the client's close frame. The library's own is never sent.
 	return c.ws.Close(cause.code, cause.reason)
 }
