@@ -13,7 +13,7 @@ import (
 
 // GuardConfig says which web pages may use the relay.
 type GuardConfig struct {
-	// Origins are "*", or origins whose host may start with "*.".
+	// Origins are "*", "null", or patterns as [normalOrigin] takes them.
 	Origins []string
 	// LocalOrigins allows pages on localhost, at any port.
 	LocalOrigins bool
@@ -34,7 +34,7 @@ func NewGuard(config GuardConfig) (*Guard, error) {
 	for i, origin := range config.Origins {
 		var ok bool
 		if config.Origins[i], ok = normalOrigin(origin); !ok {
-			return nil, fmt.Errorf("--allow-origin %q is not an origin; write it as https://app.example.com, https://*.example.com or *", origin)
+			return nil, fmt.Errorf("--allow-origin %q is not an origin; write it as https://app.example.com, https://*.example.com, http://localhost:*, capacitor://localhost or *", origin)
 		}
 	}
 	for i, host := range config.Hosts {
@@ -43,19 +43,6 @@ func NewGuard(config GuardConfig) (*Guard, error) {
 		}
 	}
 	return &Guard{config}, nil
-}
-
-// normalOrigin spells an origin as a browser does.
-func normalOrigin(origin string) (string, bool) {
-	origin = strings.ToLower(strings.TrimSuffix(strings.TrimSpace(origin), "/"))
-	if origin == "*" || origin == "null" {
-		return origin, true
-	}
-	parsed, err := url.Parse(origin)
-	if err != nil || parsed.Host == "" || origin != parsed.Scheme+"://"+parsed.Host || strings.Contains(strings.TrimPrefix(parsed.Host, "*."), "*") {
-		return "", false
-	}
-	return strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[parsed.Scheme]), true
 }
 
 func hostname(hostPort string) string {
@@ -74,31 +61,53 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 		}
 		if origin != "" {
 			header.Set("Access-Control-Allow-Origin", origin)
-			header.Set("Access-Control-Expose-Headers", "Retry-After")
+			header.Set("Access-Control-Expose-Headers", "Gapless-Conn, Retry-After")
+			// The relay reads no cookie, but a proxy before it may. Any site can make its origin "null".
+			if origin != "null" && g.isNamed(r.Host, origin) {
+				header.Set("Access-Control-Allow-Credentials", "true")
+			}
 		}
-		if r.Method != http.MethodOptions {
+		if r.Method == http.MethodOptions {
+			answerPreflight(w, r)
+		} else {
 			next.ServeHTTP(w, r)
-			return
 		}
-		header.Set("Access-Control-Allow-Methods", "GET, POST")
-		header.Set("Access-Control-Allow-Headers", "Authorization, Cache-Control, Content-Type, Last-Event-ID")
-		header.Set("Access-Control-Max-Age", "7200")
-		w.WriteHeader(http.StatusNoContent)
 	})
 }
 
+// answerPreflight allows every header that is asked for, since tracing libraries add their own.
+func answerPreflight(w http.ResponseWriter, r *http.Request) {
+	allowed := append([]string{"Authorization, Cache-Control, Content-Type, Last-Event-ID"}, r.Header.Values("Access-Control-Request-Headers")...)
+	header := w.Header()
+	header.Set("Vary", "Origin, Access-Control-Request-Headers")
+	header.Set("Access-Control-Allow-Methods", "GET, POST")
+	header.Set("Access-Control-Allow-Headers", strings.Join(allowed, ", "))
+	header.Set("Access-Control-Max-Age", "7200")
+	w.WriteHeader(http.StatusNoContent)
+}
+
 func (g *Guard) check(host, origin string) error {
-	if name := hostname(host); g.config.CheckHost && !isAddress(name) && !isLocal(name) && !matchesAny(g.config.Hosts, name) {
+	if name := hostname(host); g.config.CheckHost && !isAddress(name) && !isLocal(name) && !g.allowsHost(name) {
 		return protocol.CodeForbidden.Errorf("a relay without tokens does not answer to the name %.100q; allow it with --allow-host", name)
 	}
-	if origin == "" || matchesAny(g.config.Origins, strings.ToLower(origin)) {
-		return nil
-	}
-	if page, err := url.Parse(origin); err == nil && page.Host != "" &&
-		(strings.EqualFold(page.Host, host) || g.config.LocalOrigins && isLocal(hostname(page.Host))) {
+	if origin == "" || slices.Contains(g.config.Origins, "*") || g.isNamed(host, origin) {
 		return nil
 	}
 	return protocol.CodeForbidden.Errorf("pages from %.100q may not use this relay; allow them with --allow-origin", origin)
+}
+
+func (g *Guard) allowsHost(name string) bool {
+	return slices.ContainsFunc(g.config.Hosts, func(pattern string) bool { return pattern == "*" || matchesName(pattern, name) })
+}
+
+// isNamed reports whether an origin is allowed by something other than "*".
+func (g *Guard) isNamed(host, origin string) bool {
+	origin = strings.ToLower(origin)
+	if slices.ContainsFunc(g.config.Origins, func(pattern string) bool { return matchesOrigin(pattern, origin) }) {
+		return true
+	}
+	page, err := url.Parse(origin)
+	return err == nil && page.Host != "" && (strings.EqualFold(page.Host, host) || g.config.LocalOrigins && isLocal(hostname(page.Host)))
 }
 
 func isAddress(name string) bool {
@@ -109,11 +118,4 @@ func isAddress(name string) bool {
 func isLocal(name string) bool {
 	address, _ := netip.ParseAddr(name)
 	return address.IsLoopback() || name == "localhost" || strings.HasSuffix(name, ".localhost")
-}
-
-func matchesAny(patterns []string, text string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		before, after, wild := strings.Cut(pattern, "*.")
-		return pattern == "*" || pattern == text || wild && strings.HasPrefix(text, before) && strings.HasSuffix(text, "."+after)
-	})
 }
