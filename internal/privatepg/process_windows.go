@@ -7,33 +7,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
-
-// account is who runs Postgres: on Windows, always the current user.
-type account struct{}
-
-func accountFor(string) (account, error) { return account{}, nil }
-
-func (account) String() string { return "this user" }
-
-func (account) command(dir, name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(dir, name+".exe"), args...)
-	cmd.Env = environment()
-	// In a group of its own, Postgres does not hear the console's Ctrl-C, and
-	// stays up while the relay drains.
-	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
-	return cmd
-}
-
-func (account) give(...string) error { return nil }
-
-func (account) reach(_ *exec.Cmd, dir string) (path string, release func(), err error) {
-	return dir, func() {}, nil
-}
 
 func tryLock(file *os.File) error {
 	const flags = windows.LOCKFILE_EXCLUSIVE_LOCK | windows.LOCKFILE_FAIL_IMMEDIATELY
