@@ -22,7 +22,8 @@ x-node: &node
   depends_on:
     migrate: { condition: service_completed_successfully }
   healthcheck:
-    test: [CMD, wget, -q, -O, "-", "http://127.0.0.1:7481/readyz"]
+    # Docker may set http_proxy in every container, and BusyBox's wget ignores no_proxy.
+    test: [CMD, wget, -Y, "off", -q, -O, "-", "http://127.0.0.1:7481/readyz"]
     interval: 5s
     timeout: 3s
   read_only: true

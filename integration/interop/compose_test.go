@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -96,11 +97,11 @@ func newStack(t *testing.T) *stack {
 
 // inside translates the addresses that one service uses.
 func (s *stack) inside(self string) *strings.Replacer {
-	pairs := []string{"/tmp/", s.dir + "/"}
+	var pairs []string
 	for name, address := range s.addresses {
 		pairs = append(pairs, name, address)
 		if port, own := strings.CutPrefix(name, self+":"); own {
-			pairs = append(pairs, "127.0.0.1:"+port, address, ":"+port, address, "listen "+port, "listen "+address)
+			pairs = append(pairs, "127.0.0.1:"+port, address, ":"+port, address)
 		}
 	}
 	return strings.NewReplacer(pairs...)
@@ -115,7 +116,13 @@ func (s *stack) start(name string) *harness.Process {
 func (s *stack) checkHealth(name string) {
 	s.t.Helper()
 	test := strings.Fields(s.inside(name).Replace(strings.Join(s.services[name].Healthcheck.Test[1:], " ")))
-	s.run(test[0], test[1:]...)
+	if test[0] == "wget" {
+		test = append([]string{"busybox"}, test...) // as in Alpine
+	}
+	// Docker passes its user's proxy to every container. Nothing listens at this one.
+	container := *s.terminal
+	container.env = append(slices.Clone(s.env), "http_proxy=http://"+harness.FreeAddress(s.t), "no_proxy=")
+	mustRun(s.t, test[0], container.command(test[0], test[1:]...))
 }
 
 func (s *stack) startNode(name string) *harness.Process {
@@ -132,11 +139,7 @@ func (s *stack) startNode(name string) *harness.Process {
 // startProxy returns the path of a file that stands for the container's output.
 func (s *stack) startProxy() (logPath string) {
 	s.t.Helper()
-	config, logPath := s.services["proxy"].Volumes[0].Source, filepath.Join(s.dir, "nginx.log")
-	text := s.inside("proxy").Replace(harness.ReadFile(s.t, config))
-	harness.WriteFile(s.t, config, strings.NewReplacer("/dev/stdout", logPath, "stderr", logPath).Replace(text))
-	startDaemon(s.t, s.addresses["proxy:7490"], "nginx", "-p", s.dir, "-c", config, "-e", "stderr", "-g", "daemon off; master_process off;")
-	return logPath
+	return startShippedNginx(s.t, s.services["proxy"].Volumes[0].Source, s.addresses["proxy:7490"], s.addresses["relay:7480"], s.addresses["relay2:7480"])
 }
 
 func awaitReady(t *testing.T, relay *harness.Process, address string) {

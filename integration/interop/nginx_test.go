@@ -1,4 +1,4 @@
-//go:build interop
+//go:build interop && unix
 
 package interop
 
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,13 +28,66 @@ http {
 	}
 }`
 
-func TestSSEPassesNginxPromptlyAndOutlastsItsTimeout(t *testing.T) {
-	t.Parallel()
-	relay, address, dir := harness.NewRelay(t), harness.FreeAddress(t), t.TempDir()
+// startPlainNginx returns the address of an nginx with [nginxConfig].
+func startPlainNginx(t *testing.T, relay *harness.Relay) string {
+	t.Helper()
+	address, dir := harness.FreeAddress(t), t.TempDir()
 	config := filepath.Join(dir, "nginx.conf")
 	harness.WriteFile(t, config, fmt.Sprintf(nginxConfig, address, relay.URL()))
 	startDaemon(t, address, "nginx", "-p", dir, "-c", config, "-e", "stderr")
+	return address
+}
 
+const shippedNginxConfig = root + "/deploy/nginx.conf"
+
+// startShippedNginx runs a copy of deploy/nginx.conf with these addresses, and returns the path of its log.
+func startShippedNginx(t *testing.T, source, address, firstNode, secondNode string) (logPath string) {
+	t.Helper()
+	dir := t.TempDir()
+	config, logPath := filepath.Join(dir, "nginx.conf"), filepath.Join(dir, "nginx.log")
+	local := strings.NewReplacer("listen 7490", "listen "+address, "relay:7480", firstNode, "relay2:7480", secondNode,
+		"/tmp/", dir+"/", "/dev/stdout", logPath, "stderr", logPath)
+	harness.WriteFile(t, config, local.Replace(harness.ReadFile(t, source)))
+	startDaemon(t, address, "nginx", "-p", dir, "-c", config, "-e", "stderr", "-g", "daemon off; master_process off;")
+	return logPath
+}
+
+func TestShippedNginxPassesTheLargestTokens(t *testing.T) {
+	t.Parallel()
+	relay, address := harness.NewRelay(t, "--jwt-secret", harness.Secret), harness.FreeAddress(t)
+	startShippedNginx(t, shippedNginxConfig, address, relay.Addr, relay.Addr)
+	for _, size := range []int{9000, 64<<10 - 500} {
+		claims := harness.Claims("ann", "a")
+		claims["groups"] = strings.Repeat("x", size*3/4) // base64 adds a third
+		token := harness.Sign(t, claims)
+		stream := harness.OpenSSE(t, "http://"+address+"/v1/sse?stream=a&access_token="+token)
+		answer := harness.Do(t, http.MethodPost, "http://"+address+"/v1/events", `{"stream":"a","data":1}`, harness.Bearer(token))
+		if answer.Status != http.StatusOK || stream.Next().From != "ann" {
+			t.Errorf("a publish with a token of %d bytes got %+v", len(token), answer)
+		}
+	}
+}
+
+func TestShippedNginxWithNoNodeAsksOnlyStreamsToRetry(t *testing.T) {
+	t.Parallel()
+	address := harness.FreeAddress(t)
+	logPath := startShippedNginx(t, shippedNginxConfig, address, harness.FreeAddress(t), harness.FreeAddress(t))
+	stream := harness.OpenSSE(t, "http://"+address+"/v1/sse?stream=a&access_token=secret")
+	if ids, closed := stream.Rest(); len(ids) > 0 || closed.Code != "" || stream.Retry == 0 {
+		t.Errorf("the stream held %v, %+v and a retry of %s; want only a retry", ids, closed, stream.Retry)
+	}
+	if status, _ := harness.Get(t, "http://"+address+"/v1/events?stream=a"); status != http.StatusBadGateway {
+		t.Errorf("a page of history got %d, want 502", status)
+	}
+	harness.Eventually(t, "nginx to log both", func() bool { return strings.Count(harness.ReadFile(t, logPath), "502, 502") == 2 })
+	if log := harness.ReadFile(t, logPath); strings.Contains(log, "secret") {
+		t.Errorf("nginx logged a token:\n%s", log)
+	}
+}
+
+func TestSSEPassesNginxPromptlyAndOutlastsItsTimeout(t *testing.T) {
+	t.Parallel()
+	address := startPlainNginx(t, harness.NewRelay(t))
 	stream := harness.OpenSSE(t, "http://"+address+"/v1/sse?stream=a")
 	// nginx ends a response that is silent for 60 s.
 	for i, silence := range []time.Duration{0, 62 * time.Second} {
