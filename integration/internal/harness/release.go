@@ -43,13 +43,28 @@ func StartReleaseRelay(t testing.TB, databaseURL string, flags ...string) *Relay
 	return startRelay(t, ReleaseBinary(t), databaseURL, flags)
 }
 
-var buildReleaseOnce = sync.OnceValues(func() (string, error) {
+// ReleaseSource returns a folder with the files of v0.1.0. Do not change them.
+func ReleaseSource(t testing.TB) string {
+	t.Helper()
+	source, err := extractReleaseOnce()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return source
+}
+
+var extractReleaseOnce = sync.OnceValues(func() (string, error) {
 	root, err := moduleRoot()
 	if err != nil {
 		return "", err
 	}
 	source := filepath.Join(buildDir, "release")
-	if err := extractCommit(root, releaseCommit, source); err != nil {
+	return source, extractCommit(root, releaseCommit, source)
+})
+
+var buildReleaseOnce = sync.OnceValues(func() (string, error) {
+	source, err := extractReleaseOnce()
+	if err != nil {
 		return "", err
 	}
 	return build(source, "gapless-v0.1.0", "-buildvcs=false")
