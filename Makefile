@@ -38,7 +38,7 @@ test-api: $(JS_PACKAGES) ## Check that no exported Go name or TypeScript declara
 test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)
 	go test -count=1 -timeout 20m -parallel 3 -tags slow -run '$(RUN)' ./integration/slow
 
-test-interop: ## Run the tests that need other programs, and those of installing and of the README
+test-interop: $(JS_PACKAGES) ## Run the tests that need other programs, and those of installing and of the README
 	go test -race -count=1 -parallel 5 -tags interop ./integration/interop
 
 SEED ?= 1

@@ -124,6 +124,7 @@ var firefoxSettings = map[string]any{
 	"services.settings.server": "data:,#remote-settings-dummy/v1", "app.normandy.enabled": false, "dom.push.connection.enabled": false,
 	"datareporting.policy.dataSubmissionEnabled": false, "datareporting.healthreport.uploadEnabled": false,
 	"browser.safebrowsing.update.enabled": false, "browser.region.network.url": "", "extensions.update.enabled": false,
+	"app.update.disabledForTesting": true, "toolkit.telemetry.enabled": false,
 	"media.gmp-manager.updateEnabled": false, "browser.newtabpage.enabled": false, "browser.newtab.preload": false,
 	"browser.aboutwelcome.enabled": false, "browser.preonboarding.enabled": false, "browser.startup.homepage_override.mstone": "ignore",
 	// A machine with only loopback is not offline, and a test may open tabs.
