@@ -67,17 +67,19 @@ paths:
     get:
       operationId: follow
       summary: Follow streams as server-sent events
-      description: The start is the first that is given of Last-Event-ID, after, last and from.
+      description: The start is the first that is given of Last-Event-ID, lastEventId, after, last and from.
       parameters:
         - $ref: "#/components/parameters/stream"
         - { name: Last-Event-ID, in: header, schema: { $ref: "#/components/schemas/Cursor" } }
+        - { name: lastEventId, in: query, description: How event-source-polyfill resumes., schema: { $ref: "#/components/schemas/Cursor" } }
         - $ref: "#/components/parameters/after"
         - { name: last, in: query, description: Start with so many of the newest matches., schema: { type: integer, minimum: 0, maximum: 1000 } }
         - { name: from, in: query, schema: { enum: [now, earliest], default: now } }
       responses:
         "200":
           description: >
-            Each unnamed message is an Event. A message named "closed" is an Error, and final. A request that accepts
+            Each unnamed message is an Event. A message named "position" has empty data, and its id is the cursor to
+            resume from. A message named "closed" is an Error, and final. A request that accepts
             text/event-stream gets its refusal that way too. A temporary refusal is a "retry:" and the end of the stream.
           headers:
             Gapless-Conn:
