@@ -73,8 +73,8 @@ func newFollowers(t *testing.T, databaseURL string) *followers {
 	return f
 }
 
-// follow starts every client, but for those with the example to skip.
-func (f *followers) follow(route, address, skip string) {
+// follow starts every client, but for those whose name holds one of the exceptions.
+func (f *followers) follow(route, address string, except ...string) {
 	f.t.Helper()
 	for _, r := range f.remotes {
 		clients := browserClients
@@ -82,8 +82,9 @@ func (f *followers) follow(route, address, skip string) {
 			clients = nodeClients
 		}
 		for _, c := range clients {
-			if c.example != skip {
-				r.do("follow", fmt.Sprintf("%s, %s example, %s, %s", r.name, c.example, c.source, route), c.example, c.source, "http://"+address)
+			name := fmt.Sprintf("%s, %s example, %s, %s", r.name, c.example, c.source, route)
+			if !slices.ContainsFunc(except, func(part string) bool { return strings.Contains(name, part) }) {
+				r.do("follow", name, c.example, c.source, "http://"+address)
 			}
 		}
 	}

@@ -21,14 +21,16 @@ func TestEverySSEClientEndsComplete(t *testing.T) {
 	flags := pageFlags("--synced-interval", "100ms")
 	first := harness.NewRelay(t, flags...)
 	second := harness.StartRelay(t, first.DatabaseURL, flags...)
-	proxy, nginx := harness.NewProxy(t, first.Addr), harness.FreeAddress(t)
+	nginx := harness.FreeAddress(t)
 	startShippedNginx(t, shippedNginxConfig, nginx, first.Addr, second.Addr)
+	proxy := harness.NewProxy(t, nginx)
 
 	f := newFollowers(t, first.DatabaseURL)
 	f.publisher.Publish("other", "1")
-	f.follow("direct", first.Addr, "")
-	f.follow("through a link that is cut", proxy.Addr, "")
-	f.follow("behind nginx", nginx, "")
+	// Firefox ends an EventSource for good when another origin refuses the connection, as docs/http.md warns.
+	f.follow("direct", first.Addr, "firefox, short example, EventSource")
+	f.follow("behind nginx", nginx)
+	f.follow("through a link that is cut", proxy.Addr)
 	f.wantComplete("at the start")
 
 	first.Stop()
@@ -77,7 +79,7 @@ func TestDocumentedPagesSurviveAnExpiredTokenAndA502(t *testing.T) {
 	}
 
 	f.tokens.short.Store(true)
-	f.follow("behind a plain nginx", nginx, "short")
+	f.follow("behind a plain nginx", nginx, "short example")
 	f.wantComplete("at the start")
 	f.tokens.down.Store(true)
 	holdTokens()
