@@ -113,3 +113,11 @@ groups:
         annotations:
           summary: "The newest event is dated {{ $value | humanizeDuration }} after the database's clock, so events expire late."
           description: Correct that clock if it is wrong now. Until it catches up, remove old events by id with "gapless trim --through".
+
+      - alert: GaplessNoSigningKeys
+        expr: gapless_jwks_keys == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has no usable key from --jwks-url, so it accepts none of that issuer's tokens."
+          description: Its log says whether the address cannot be fetched, or why each key was skipped.

@@ -57,6 +57,8 @@ var alertCases = []alertCase{
 	{"a rewind long ago", "", timeline{"gapless_rewinds_total": "1x20"}},
 	{"a clock that was a year ahead", "GaplessLogAheadOfClock", timeline{"gapless_log_ahead_seconds": "31536000-60x20"}},
 	{"a clock that was set back a little", "", timeline{"gapless_log_ahead_seconds": "30x20"}},
+	{"a key set that has become empty", "GaplessNoSigningKeys", timeline{"gapless_jwks_keys": "2x10 0x9"}},
+	{"a node that has yet to fetch its keys", "", timeline{"gapless_jwks_keys": "_x20 0"}},
 }
 
 // commitsIn counts a commit a second in these buckets of the histogram.
@@ -70,7 +72,10 @@ func commitsIn(buckets ...string) timeline {
 
 func TestEachAlertFiresForItsCauseAlone(t *testing.T) {
 	t.Parallel()
-	relay := harness.NewRelay(t)
+	jwks := harness.NewJWKS(t)
+	jwks.Rotate()
+	relay := harness.NewRelay(t, "--jwks-url", jwks.URL)
+	relay.WaitForMetric("gapless_jwks_keys", 1)
 	relay.WaitForMetric("gapless_notifications_up", 1)
 	healthy := scrape(t, relay)
 	for _, c := range alertCases {
