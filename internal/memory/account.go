@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -30,12 +31,13 @@ type Account struct {
 	evict  func()
 
 	held [Uses]atomic.Int64
-	// shared is the size of the large event being written, which others may hold too.
-	shared atomic.Int64
 	// These run while a read or a write waits for the client.
 	reading, writing stopwatch
-	// evicted is guarded by the budget's mu.
+
+	// Guarded by the budget's mu.
 	evicted bool
+	// shared is the large event being written, if any.
+	shared *sharedEvent
 }
 
 // Open returns an account, which the caller must close. evict is called at most
@@ -70,11 +72,17 @@ func (a *Account) Add(use Use, bytes int) {
 // TryTake counts the bytes if the account may have them now.
 func (a *Account) TryTake(use Use, bytes int) bool { return a.tryTake(claim{use, bytes, bytes}) }
 
+// TryTakeFirst is [Account.TryTake] for the first bytes of a request, which it gets only if there is room for the rest too.
+func (a *Account) TryTakeFirst(use Use, bytes, rest int) bool {
+	return a.tryTake(claim{use, bytes, bytes + rest})
+}
+
 // Take counts the bytes once the account may have them. It waits for the account's
 // own backlog for as long as that takes, but for others only [maxWait], and then
 // fails with [ErrFull].
 func (a *Account) Take(ctx context.Context, use Use, bytes int) error {
-	return a.take(ctx, claim{use, bytes, bytes})
+	_, err := a.take(ctx, claim{use, bytes, bytes}, maxWait)
+	return err
 }
 
 // A claim asks for bytes. It is granted only while need bytes are free, which is
@@ -84,11 +92,14 @@ type claim struct {
 	bytes, need int
 }
 
-func (a *Account) take(ctx context.Context, c claim) error {
+// take waits for others' memory for at most patience, and returns what is left of that.
+func (a *Account) take(ctx context.Context, c claim, patience time.Duration) (left time.Duration, err error) {
 	if a.tryTake(c) {
-		return nil
+		return patience, nil
 	}
-	return a.budget.wait(ctx, a, c)
+	w := &waiter{a, c, time.Now().Add(patience), make(chan error, 1)}
+	err = a.budget.wait(ctx, w)
+	return time.Until(w.deadline), err
 }
 
 func (a *Account) tryTake(c claim) bool {
@@ -132,27 +143,4 @@ func (a *Account) Admit(bytes int) bool {
 	}
 	b.relieve()
 	return true
-}
-
-// Share counts a large event under [Writes] until release is called. However many
-// accounts write it, the budget counts it once.
-func (a *Account) Share(event []byte) (release func()) {
-	a.share(event, 1)
-	a.budget.relieve()
-	return func() { a.share(event, -1) }
-}
-
-func (a *Account) share(event []byte, change int) {
-	b, key := a.budget, &event[0]
-	a.shared.Add(int64(change * cap(event)))
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	before := b.sharers[key]
-	b.sharers[key] += change
-	if before == 0 {
-		b.Add(Writes, cap(event))
-	} else if before+change == 0 {
-		b.Add(Writes, -cap(event))
-		delete(b.sharers, key)
-	}
 }

@@ -79,14 +79,15 @@ type Budget struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	accounts map[*Account]struct{}
-	// sharers counts the accounts that are writing each large event.
-	sharers map[*byte]int
+	// shared has the large events that are being written, by their first byte.
+	shared     map[*byte]*sharedEvent
+	lastSerial uint64
 }
 
 // New returns the budget of a process that may have so many bytes, which must be
 // at least [Minimum].
 func New(process int64) *Budget {
-	b := &Budget{process: process, shed: func() {}, accounts: map[*Account]struct{}{}, sharers: map[*byte]int{}}
+	b := &Budget{process: process, shed: func() {}, accounts: map[*Account]struct{}{}, shared: map[*byte]*sharedEvent{}}
 	b.limit = (process - baseBytes) / 100 * countedPercent
 	b.ringLimit = min(maxRingBytes, b.limit/8)
 	b.pinnedLimit = b.limit - b.ringLimit - b.limit/8

@@ -48,16 +48,20 @@ func (b *Buffer) Free() {
 // Readers that each hold half a message could wait for each other for ever. So a
 // buffer grows only while there is room for the longest that the message may be,
 // and for the handling bytes that its reader may ask for before it releases the
-// buffer. Whoever grew last can then always finish.
+// buffer. Whoever grew last can then always finish. All its waits together last at most [maxWait].
 func (a *Account) Read(ctx context.Context, r io.Reader, limit, handling int) (*Buffer, error) {
 	b := NewBuffer(firstRead)
 	a.Add(Requests, cap(b.Bytes))
-	err := b.fill(r, limit)
-	for err == nil && len(b.Bytes) <= limit {
-		if b, err = a.grow(ctx, b, limit, handling); err == nil {
-			a.reading.start()
-			err = b.fill(r, limit)
-			a.reading.stop()
+	err := a.fill(b, r, limit)
+	for patience := maxWait; err == nil && len(b.Bytes) <= limit; {
+		held := cap(b.Bytes)
+		size := 2 * held
+		if size >= limit {
+			size = limit + 1
+		}
+		if patience, err = a.take(ctx, claim{Requests, size - held, limit + handling - held}, patience); err == nil {
+			b = a.grow(b, size)
+			err = a.fill(b, r, limit)
 		}
 	}
 	if err != nil && err != io.EOF { //nolint:errorlint // A socket that broke mid-message gives a wrapped EOF.
@@ -73,24 +77,19 @@ func (a *Account) Release(b *Buffer) {
 	b.Free()
 }
 
-func (a *Account) grow(ctx context.Context, b *Buffer, limit, handling int) (*Buffer, error) {
-	held := cap(b.Bytes)
-	size := 2 * held
-	if size >= limit {
-		size = limit + 1
-	}
-	if err := a.take(ctx, claim{Requests, size - held, limit + handling - held}); err != nil {
-		return b, err
-	}
+// grow moves a buffer to a size that the account already holds.
+func (a *Account) grow(b *Buffer, size int) *Buffer {
 	larger := NewBuffer(size)
 	a.Add(Requests, cap(larger.Bytes)-size)
 	larger.Bytes = append(larger.Bytes, b.Bytes...)
 	b.Free()
-	return larger, nil
+	return larger
 }
 
-// fill reads until the buffer is full or over the limit.
-func (b *Buffer) fill(r io.Reader, limit int) (err error) {
+// fill reads until the buffer is full or over the limit, and notes for how long it waits.
+func (a *Account) fill(b *Buffer, r io.Reader, limit int) (err error) {
+	a.reading.start()
+	defer a.reading.stop()
 	for end := min(cap(b.Bytes), limit+1); len(b.Bytes) < end && err == nil; {
 		var n int
 		n, err = r.Read(b.Bytes[len(b.Bytes):end])

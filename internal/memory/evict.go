@@ -18,16 +18,26 @@ func (a *Account) Write(write func() error) error {
 	return write()
 }
 
-// Stalled reports whether the client is keeping a write, or the read of a large message, waiting.
+// Stalled reports whether the client is keeping a write, or the rest of a message, waiting.
 func (a *Account) Stalled() bool { return max(a.reading.elapsed(), a.writing.elapsed()) >= stallTime }
 
-// transient returns what the account holds beside the connection itself.
-func (a *Account) transient() int64 {
-	bytes := a.shared.Load()
-	for use := Requests; use < Uses; use++ {
-		bytes += a.held[use].Load()
+// A holding is what an account holds beside the connection itself.
+type holding struct {
+	account *Account
+	// bytes includes an equal part of a shared event, whose serial is event.
+	bytes int64
+	event uint64
+}
+
+func (a *Account) holdingLocked() holding {
+	h := holding{account: a}
+	if e := a.shared; e != nil {
+		h.bytes, h.event = int64(e.bytes/e.writers), e.serial
 	}
-	return bytes
+	for use := Requests; use < Uses; use++ {
+		h.bytes += a.held[use].Load()
+	}
+	return h
 }
 
 // evictStalled is the last resort, for when so many clients have stalled that the
@@ -39,23 +49,20 @@ func (b *Budget) evictStalled(wanted int64) {
 }
 
 func (b *Budget) pickStalled(wanted int64) (picked []*Account) {
-	type candidate struct {
-		account *Account
-		bytes   int64
-	}
-	var candidates []candidate
+	var candidates []holding
 	var stalledBytes int64
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for a := range b.accounts {
 		if a.evicted {
-			wanted -= a.transient() // on its way back
+			wanted -= a.holdingLocked().bytes // on its way back
 		} else if a.Stalled() {
-			c := candidate{a, a.transient()}
+			c := a.holdingLocked()
 			candidates, stalledBytes = append(candidates, c), stalledBytes+c.bytes
 		}
 	}
-	slices.SortFunc(candidates, func(x, y candidate) int { return cmp.Compare(y.bytes, x.bytes) })
+	// The writers of one event go together, since only the last of them frees it.
+	slices.SortFunc(candidates, func(x, y holding) int { return cmp.Or(cmp.Compare(y.bytes, x.bytes), cmp.Compare(x.event, y.event)) })
 	// When publishes have filled the budget, a few stalled readers are not to blame.
 	blameless := (b.pinned.Load() - b.Used(Connections)) / 4
 	for _, c := range candidates {

@@ -36,7 +36,7 @@ func simulate(t *testing.T, test func(*testing.T, *Budget)) {
 		t.Cleanup(func() {
 			time.Sleep(time.Second)
 			synctest.Wait()
-			if b.pinned.Load() != 0 || len(b.accounts)+len(b.sharers) > 0 || b.waits.running.Load() {
+			if b.pinned.Load() != 0 || len(b.accounts)+len(b.shared) > 0 || b.waits.running.Load() {
 				t.Errorf("%d bytes and %d accounts are left", b.pinned.Load(), len(b.accounts))
 			}
 		})
@@ -132,7 +132,7 @@ func TestALargeClaimIsNotStarvedByManySmallerOnesThatStall(t *testing.T) {
 			}()
 		}
 		synctest.Wait()
-		if err := open(t, b).take(t.Context(), claim{Requests, firstRead, 2 * mib}); err != nil {
+		if _, err := open(t, b).take(t.Context(), claim{Requests, firstRead, 2 * mib}, maxWait); err != nil {
 			t.Error(err)
 		}
 		time.Sleep(maxWait)
@@ -145,6 +145,77 @@ func TestAStalledReaderIsNotEvictedForOthersPublishes(t *testing.T) {
 		fill(t, b, b.reserve)
 		if err := open(t, b).Take(t.Context(), Publishes, mib); !errors.Is(err, ErrFull) || evicted() {
 			t.Errorf("got %v; evicted: %t", err, evicted())
+		}
+	})
+}
+
+// stallOn is stall for a client that is being sent a large event.
+func stallOn(t *testing.T, b *Budget, event []byte) (evicted func() bool) {
+	ctx, evict := context.WithCancelCause(t.Context())
+	a := b.Open(func() { evict(ErrFull) })
+	release := a.Share(event)
+	go func() {
+		defer a.Close()
+		defer release()
+		_ = a.Write(func() error { <-ctx.Done(); return nil })
+		select {
+		case <-time.After(2 * time.Second): // its time to read the close frame
+		case <-t.Context().Done():
+		}
+	}()
+	return func() bool { return errors.Is(context.Cause(ctx), ErrFull) }
+}
+
+func TestStalledReadersOfOneEventAreBlamedForItOnce(t *testing.T) {
+	simulate(t, func(t *testing.T, b *Budget) {
+		event := make([]byte, mib)
+		var readers []func() bool
+		for range 100 {
+			readers = append(readers, stallOn(t, b, event))
+		}
+		fill(t, b, b.reserve)
+		_ = open(t, b).Take(t.Context(), Publishes, 2*mib)
+		if slices.ContainsFunc(readers, func(evicted func() bool) bool { return evicted() }) {
+			t.Error("readers that hold 1 MiB between them were evicted for others' publishes")
+		}
+	})
+}
+
+func TestEvictionFreesEventsThatManyStalledReadersShare(t *testing.T) {
+	simulate(t, func(t *testing.T, b *Budget) {
+		const sharers = 30
+		var readers []func() bool
+		for b.free() > b.reserve+mib {
+			event := make([]byte, mib)
+			for range sharers {
+				readers = append(readers, stallOn(t, b, event))
+			}
+		}
+		if err := open(t, b).Take(t.Context(), Writes, mib); err != nil {
+			t.Errorf("a healthy client got %v", err)
+		}
+		all := len(readers)
+		if left := len(slices.DeleteFunc(readers, func(evicted func() bool) bool { return evicted() })); left < all-5*sharers {
+			t.Errorf("%d of %d readers are left, want no more evicted than make room", left, all)
+		}
+	})
+}
+
+func TestClientsThatStallAtTheStartOfAMessageAreEvicted(t *testing.T) {
+	simulate(t, func(t *testing.T, b *Budget) {
+		const requestBytes = 32 << 10
+		for b.free() >= requestBytes {
+			ctx, evict := context.WithCancel(t.Context())
+			a := b.Open(evict)
+			a.Add(Requests, requestBytes)
+			go func() {
+				defer a.Close()
+				_, _ = a.Read(ctx, readerFunc(func([]byte) (int, error) { <-ctx.Done(); return 0, ctx.Err() }), 100, 0)
+			}()
+			synctest.Wait()
+		}
+		if err := open(t, b).Take(t.Context(), Writes, smallBytes); err != nil {
+			t.Errorf("a delivery to a healthy client got %v", err)
 		}
 	})
 }
@@ -186,6 +257,27 @@ func TestReadStopsJustPastItsLimit(t *testing.T) {
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestTheWaitsForOneMessageShareOneBound(t *testing.T) {
+	simulate(t, func(t *testing.T, b *Budget) {
+		others, source, began := open(t, b), bytes.NewReader(make([]byte, mib)), time.Now()
+		var waits sync.WaitGroup
+		defer waits.Wait()
+		// After each read, others have all the room for most of a wait.
+		_, err := open(t, b).Read(t.Context(), readerFunc(func(p []byte) (int, error) {
+			taken := int(b.free() - b.reserve)
+			others.Add(Publishes, taken)
+			waits.Go(func() {
+				time.Sleep(maxWait * 7 / 10)
+				others.Add(Publishes, -taken)
+			})
+			return source.Read(p)
+		}), mib, 0)
+		if waited := time.Since(began); !errors.Is(err, ErrFull) || waited > maxWait+evictInterval {
+			t.Errorf("got %v after %s", err, waited)
+		}
+	})
+}
 
 func TestReadersOfMoreThanFitsAllFinish(t *testing.T) {
 	simulate(t, func(t *testing.T, b *Budget) {

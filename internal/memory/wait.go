@@ -43,8 +43,8 @@ func (q *waitQueue) notify() {
 	}
 }
 
-func (b *Budget) wait(ctx context.Context, a *Account, c claim) error {
-	q, w := &b.waits, &waiter{a, c, time.Now().Add(maxWait), make(chan error, 1)}
+func (b *Budget) wait(ctx context.Context, w *waiter) error {
+	q := &b.waits
 	q.mu.Lock()
 	q.waiters = append(q.waiters, w)
 	q.length.Add(1)
