@@ -1,14 +1,7 @@
 package integration
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -86,28 +79,9 @@ func TestRelayWithoutTokensIsNoOpenDoor(t *testing.T) {
 	wantAnswer(t, relay.Post(eventBody("a", "1"), bearer, "Content-Type: text/plain"), "", "")
 }
 
-// certificateFlags borrows the certificate of httptest, which is good for 127.0.0.1.
-func certificateFlags(t *testing.T) (flags []string, trust *tls.Config) {
-	server := httptest.NewTLSServer(nil)
-	server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
-	for flag, block := range map[string]*pem.Block{
-		"--tls-cert": {Type: "CERTIFICATE", Bytes: server.Certificate().Raw}, "--tls-key": {Type: "PRIVATE KEY", Bytes: key},
-	} {
-		path := filepath.Join(t.TempDir(), "file.pem")
-		flags, err = append(flags, flag, path), errors.Join(err, os.WriteFile(path, pem.EncodeToMemory(block), 0o600))
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	trust = &tls.Config{RootCAs: x509.NewCertPool()}
-	trust.RootCAs.AddCert(server.Certificate())
-	return flags, trust
-}
-
 func TestTLSCarriesWebSocketsAndSSEOverHTTP2(t *testing.T) {
 	t.Parallel()
-	flags, trust := certificateFlags(t)
+	flags, trust := harness.CertificateFlags(t)
 	const timeout = time.Second
 	relay := harness.NewRelay(t, append(flags, "--body-timeout", timeout.String(), "--write-timeout", timeout.String())...)
 	secure := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, ForceAttemptHTTP2: true}}

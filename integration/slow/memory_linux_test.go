@@ -18,23 +18,26 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-const memoryBound = 512 << 20
-
 // largeEvent is 100 kB of JSON.
 var largeEvent = `"` + strings.Repeat("x", 100_000-2) + `"`
 
-// A boundedRelay has --memory 512MiB. The test fails if it ever had more resident.
+// A boundedRelay fails the test if it ever had more resident than its --memory.
 type boundedRelay struct {
 	*harness.Relay
 	t *testing.T
 }
 
 func startBoundedRelay(t *testing.T, databaseURL string) boundedRelay {
+	return startRelayWithin(t, 512, databaseURL)
+}
+
+func startRelayWithin(t *testing.T, mib int64, databaseURL string, flags ...string) boundedRelay {
 	// However long the test takes, a stalled client is not closed for its silence.
-	r := boundedRelay{harness.StartRelay(t, databaseURL, "--memory=512MiB", "--pong-timeout=1h", "--write-timeout=1h"), t}
+	flags = append(flags, fmt.Sprintf("--memory=%dMiB", mib), "--pong-timeout=1h", "--write-timeout=1h")
+	r := boundedRelay{harness.StartRelay(t, databaseURL, flags...), t}
 	t.Cleanup(func() {
 		peak := r.peakResident()
-		if t.Logf("at most %d MiB were resident", peak>>20); peak >= memoryBound {
+		if t.Logf("at most %d MiB were resident", peak>>20); peak >= mib<<20 {
 			t.Errorf("that is over --memory")
 		}
 	})

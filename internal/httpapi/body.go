@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"mime"
@@ -47,12 +46,21 @@ func readBody(w http.ResponseWriter, r *http.Request, s *session.Session) (*memo
 	if r.ContentLength < 0 {
 		source, limit = io.TeeReader(source, holder{s}), protocol.MaxMessageBytes
 	}
-	body, err := s.Read(r.Context(), source, limit, decodingBytes(limit, limit/minEventBytes))
+	handling := decodingBytes(limit, limit/minEventBytes)
+	release, err := holdReadAhead(r, s, limit, limit+handling)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	// A read deadline that passes after the body would fail every later request on the connection.
+	stop := cutIfEvicted(s, http.NewResponseController(w).SetReadDeadline, 0)
+	body, err := s.Read(r.Context(), source, limit, handling)
+	stop()
 	switch {
+	case evicted(s):
+		return nil, session.ErrEvicted // the account's close gives back any body
 	case errors.Is(err, protocol.CodeRateLimited), errors.Is(err, memory.ErrFull):
 		return nil, err
-	case err != nil && errors.Is(context.Cause(s.Context()), session.ErrEvicted):
-		return nil, session.ErrEvicted
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, protocol.CodeBadRequest.Errorf("the body came too slowly; send less at once, or raise --body-timeout")
 	case err != nil:

@@ -20,6 +20,8 @@ const (
 	streamBytes = 12 << 10
 	// TLSBytes is what TLS adds to any connection, once it has carried full records.
 	TLSBytes = 40 << 10
+	// readAheadBytes is the window that Go's HTTP/2 server gives a request's body.
+	readAheadBytes = 1 << 20
 )
 
 // CountSockets returns a hook for [http.Server.ConnState] that counts connections
@@ -76,16 +78,20 @@ func (w timedWriter) FlushError() error {
 	return w.account.Write(http.NewResponseController(w.ResponseWriter).Flush)
 }
 
-// cutIfEvicted fails the read or the write that an evicted request is stalled in.
-// Call stop before the handler returns.
-func cutIfEvicted(w http.ResponseWriter, s *session.Session) (stop func()) {
+func (w timedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func evicted(s *session.Session) bool {
+	return errors.Is(context.Cause(s.Context()), session.ErrEvicted)
+}
+
+// cutIfEvicted fails the read or the write that an evicted request is stalled in, by
+// setting its deadline. Once stop has returned, it does nothing more.
+func cutIfEvicted(s *session.Session, setDeadline func(time.Time) error, grace time.Duration) (stop func()) {
 	done := make(chan struct{})
 	cancel := context.AfterFunc(s.Context(), func() {
 		defer close(done)
-		if errors.Is(context.Cause(s.Context()), session.ErrEvicted) {
-			// The read and the write report a dead connection.
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now())
-			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(endGrace))
+		if evicted(s) {
+			_ = setDeadline(time.Now().Add(grace)) // the read or the write reports a dead connection
 		}
 	})
 	return func() {
@@ -93,4 +99,18 @@ func cutIfEvicted(w http.ResponseWriter, s *session.Session) (stop func()) {
 			<-done
 		}
 	}
+}
+
+// holdReadAhead counts the part of a body that the HTTP/2 server takes in before its
+// handler reads it. That grows even while the handler waits, so a request that
+// lacks room for it, and for the rest bytes that it needs to finish, is refused at once.
+func holdReadAhead(r *http.Request, s *session.Session, limit, rest int) (release func(), err error) {
+	if r.ProtoMajor < 2 || limit <= requestBytes {
+		return func() {}, nil
+	}
+	ahead := min(limit, readAheadBytes)
+	if err := s.TryTakeFirst(memory.Requests, ahead, rest); err != nil {
+		return nil, err
+	}
+	return func() { s.Account().Add(memory.Requests, -ahead) }, nil
 }

@@ -99,7 +99,7 @@ func (a *API) serveRequest(w http.ResponseWriter, r *http.Request, bytes int, ha
 		err = s.Take(r.Context(), memory.Requests, requestBytes+headerBytes(r))
 	}
 	if err == nil {
-		defer cutIfEvicted(w, s)()
+		defer cutIfEvicted(s, http.NewResponseController(w).SetWriteDeadline, endGrace)()
 		err = handle(timedWriter{w, s.Account()}, s)
 	}
 	if err != nil {

@@ -17,6 +17,14 @@ func (s *Session) Take(ctx context.Context, use memory.Use, bytes int) error {
 	return s.countRefusal(s.account.Take(ctx, use, bytes))
 }
 
+// TryTakeFirst is [memory.Account.TryTakeFirst] for a request that is refused if it fails.
+func (s *Session) TryTakeFirst(use memory.Use, bytes, rest int) error {
+	if s.account.TryTakeFirst(use, bytes, rest) {
+		return nil
+	}
+	return s.countRefusal(memory.ErrFull)
+}
+
 // Read is [memory.Account.Read] for a request that is refused if it fails.
 func (s *Session) Read(ctx context.Context, r io.Reader, limit, handling int) (*memory.Buffer, error) {
 	buffer, err := s.account.Read(ctx, r, limit, handling)
