@@ -7,6 +7,7 @@ import (
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
@@ -23,6 +24,9 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 	load.AddSocket(released)
 	load.AddSQL(app.url)
 	load.Advance()
+	// Only a node with tokens reads revocations.
+	guarded := harness.StartReleaseRelay(t, relayRole.url, "--jwt-secret", harness.Secret)
+	revoked := guarded.ClientWith(harness.Token(t, "ann", "a"))
 
 	// The upgrade has to wait for this transaction. Nobody else may have to.
 	open := harness.Connect(t, app.url)
@@ -37,6 +41,9 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 	execSQL(t, open, "COMMIT")
 	wantExit(t, upgrade.Wait(), 0)
 	load.Advance()
+	execSQL(t, open, "SELECT gapless.revoke('ann')")
+	revoked.ExpectClose(protocol.CloseRevoked)
+	guarded.Stop()
 
 	current := harness.StartRelay(t, relayRole.url)
 	load.AddGoClient(current.Addr)
