@@ -21,13 +21,16 @@ type Client struct {
 	stopped   chan struct{} // closed when run has returned
 	turn      chan struct{} // held by the one caller that may wait for room
 	room      signal
+	hurry     signal // cuts the wait before a reconnect short
 
 	// Owned by whoever connects: Dial, then run. The next to try is first.
 	nodes []*node
 
 	// Under mu, which also guards subscriptions and is never held during I/O or a callback.
 	mu            sync.Mutex
-	link          *link // nil between connections
+	link          *link         // nil between connections
+	linkChanged   chan struct{} // closed and replaced when link changes
+	lostAt        time.Time     // when link last became nil
 	limits        protocol.Limits
 	err           error
 	lastRef       int64 // also numbers subscriptions
@@ -46,7 +49,7 @@ type Client struct {
 //
 // Dial fails if no address gives a connection, and ctx bounds only that first
 // attempt. From then on the client reconnects by itself until [Client.Close].
-// The options may be nil.
+// With [Options.KeepTrying] it does so from the start. The options may be nil.
 func Dial(ctx context.Context, address string, options *Options) (*Client, error) {
 	resolved, err := options.resolve()
 	if err != nil {
@@ -63,16 +66,22 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 		stopped:       make(chan struct{}),
 		turn:          make(chan struct{}, 1),
 		room:          newSignal(),
+		hurry:         newSignal(),
 		nodes:         nodes,
+		linkChanged:   make(chan struct{}),
+		limits:        usableLimits(nil),
+		state:         Connecting,
 		requests:      map[int64]*request{},
 		subscriptions: map[*Subscription]struct{}{},
 	}
-	l, err := c.connect(ctx)
-	if err != nil {
-		return nil, err
+	var l *link
+	if !resolved.KeepTrying {
+		if l, err = c.connect(ctx); err != nil {
+			return nil, err
+		}
+		c.attach(l)
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	c.attach(l)
 	go c.run(ctx, l)
 	return c, nil
 }
@@ -86,26 +95,41 @@ func (c *Client) Close() error {
 	return nil
 }
 
+// run keeps a connection until the client ends. It makes the first if l is nil.
 func (c *Client) run(ctx context.Context, l *link) {
 	defer close(c.stopped)
-	for failures := 0; ; {
-		began := time.Now()
-		err := c.serve(ctx, l)
-		if time.Since(began) >= lasted {
-			failures = 0
+	for failures := 0; ; failures++ {
+		var err error
+		if l == nil {
+			if l, err = c.connect(ctx); err == nil {
+				c.attach(l)
+			}
 		}
-		for ; err != nil; failures++ {
-			if errors.Is(err, protocol.CodeUnauthorized) && c.options.TokenFunc == nil {
+		if err == nil {
+			began := time.Now()
+			err = c.serve(ctx, l)
+			if time.Since(began) >= lasted {
+				failures = 0
+			}
+		}
+		l = nil
+		delay := reconnectDelay(failures)
+		if errors.Is(err, protocol.CodeUnauthorized) {
+			if c.options.TokenFunc == nil {
 				c.end(err)
 				return
 			}
-			c.detach(err)
-			if !sleep(ctx, c.embargo()+reconnectDelay(failures)) {
-				return
-			}
-			l, err = c.connect(ctx)
+			delay = refusedTokenDelay(failures)
 		}
-		c.attach(l)
+		c.detach(err)
+		select {
+		case <-time.After(c.embargo() + delay):
+		case <-c.hurry:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return
+		}
 	}
 }
 
@@ -122,7 +146,8 @@ func (c *Client) attach(l *link) {
 	if c.err != nil {
 		return
 	}
-	c.link, c.limits, c.stale = l, l.limits, true
+	c.setLink(l)
+	c.limits, c.stale = l.limits, true
 	// The relay holds a SUBSCRIBE behind earlier publishes. One that resumes
 	// need not wait for them, but one that fixes its start must.
 	for s := range c.subscriptions {
@@ -145,8 +170,11 @@ func (c *Client) detach(cause error) {
 	if c.err != nil {
 		return
 	}
-	c.link = nil
-	c.failSentEphemeral()
+	if c.link != nil {
+		c.setLink(nil)
+		c.lostAt = time.Now()
+		c.detachEphemeral()
+	}
 	for s := range c.subscriptions {
 		s.disconnect()
 	}
@@ -159,7 +187,8 @@ func (c *Client) end(err error) {
 	if c.err != nil {
 		return
 	}
-	c.err, c.link = err, nil
+	c.err = err
+	c.setLink(nil)
 	close(c.ended)
 	c.stop()
 	for _, r := range c.requests {
@@ -172,6 +201,34 @@ func (c *Client) end(err error) {
 		err = nil
 	}
 	c.announce(Closed, err)
+}
+
+func (c *Client) setLink(l *link) {
+	c.link = l
+	c.hurry.clear()
+	close(c.linkChanged)
+	c.linkChanged = make(chan struct{})
+}
+
+// awaitLink returns the connection, and a channel that is
+// closed when it is lost. It waits for one without sitting out the backoff.
+func (c *Client) awaitLink(ctx context.Context) (*link, <-chan struct{}, error) {
+	for {
+		c.mu.Lock()
+		l, changed, err := c.link, c.linkChanged, c.err
+		if l == nil {
+			c.hurry.raise()
+		}
+		c.mu.Unlock()
+		if l != nil || err != nil {
+			return l, changed, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
 }
 
 func (c *Client) nextRef() int64 {

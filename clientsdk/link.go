@@ -30,6 +30,8 @@ type link struct {
 	syncs  bool
 	opened time.Time
 	queued signal
+	// refreshes takes requests to replace the token now, each a channel for the outcome.
+	refreshes chan chan<- error
 
 	// The reader's.
 	message   bytes.Buffer
@@ -49,7 +51,7 @@ type outgoing struct {
 }
 
 func newLink() *link {
-	return &link{opened: time.Now(), queued: newSignal(), routes: map[int64]*Subscription{}}
+	return &link{opened: time.Now(), queued: newSignal(), refreshes: make(chan chan<- error), routes: map[int64]*Subscription{}}
 }
 
 func (l *link) send(f *protocol.Frame) { l.enqueue(outgoing{frame: f.AppendJSON(nil)}) }

@@ -14,8 +14,11 @@ type Options struct {
 	// Token is a fixed token. The client ends when the relay stops accepting it.
 	Token string
 	// TokenFunc supplies a token for each connection, and a new one halfway to
-	// a JWT's expiry. After the first connection, a failure is retried.
+	// a JWT's expiry. A failure is retried, unless it fails [Dial].
 	TokenFunc func(ctx context.Context) (string, error)
+	// KeepTrying makes [Dial] return at once, and the first connection be
+	// retried like any other. OnState is told why each attempt fails.
+	KeepTrying bool
 	// OnState is told of each change of [Client.State] and of each failed
 	// reconnect, with the cause if there is one. Calls come one at a time, in
 	// order, on a goroutine of their own, and may use the client.

@@ -33,6 +33,7 @@ type publication struct {
 func WithKey(key string) PublishOption { return func(p *publication) { p.key = &key } }
 
 // Ephemeral delivers the event at most once, to those subscribed now, and does not store it.
+// After waiting 2 s for a connection, it fails with [protocol.CodeUnavailable].
 func Ephemeral() PublishOption { return func(p *publication) { p.ephemeral = true } }
 
 // Publish returns once the event is committed, across any reconnects. Data is

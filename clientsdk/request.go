@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -25,6 +26,7 @@ type request struct {
 	size      int
 	durable   bool
 	ephemeral bool
+	began     time.Time // of an ephemeral publish
 	ownKey    bool
 	done      chan struct{}
 
@@ -43,19 +45,34 @@ func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	var wait ephemeralDeadline
+	if f.Ephemeral {
+		wait = ephemeralDeadline{began: time.Now(), check: time.After(ephemeralWait)}
 	}
+	for hasTurn := false; !hasTurn; {
+		select {
+		case c.turn <- struct{}{}:
+			hasTurn = true
+		case <-wait.check:
+			if err := wait.renew(c); err != nil {
+				return nil, err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	defer func() { <-c.turn }()
 	for {
-		if r, err := c.admit(f); r != nil || err != nil {
+		if r, err := c.admit(f, wait.began); r != nil || err != nil {
 			return r, err
 		}
 		select {
 		case <-c.room:
 		case <-c.ended:
+		case <-wait.check:
+			if err := wait.renew(c); err != nil {
+				return nil, err
+			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -63,7 +80,7 @@ func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error
 }
 
 // admit returns neither a request nor an error if there is no room.
-func (c *Client) admit(f *protocol.Frame) (*request, error) {
+func (c *Client) admit(f *protocol.Frame, began time.Time) (*request, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.check(f); err != nil {
@@ -73,7 +90,7 @@ func (c *Client) admit(f *protocol.Frame) (*request, error) {
 	if n := len(c.requests); n > 0 && (n >= c.limits.MaxInFlight || c.requestBytes+size > c.limits.MaxInFlightBytes) {
 		return nil, nil
 	}
-	r := &request{ref: c.nextRef(), size: size, ephemeral: f.Ephemeral, ownKey: f.Key != "", done: make(chan struct{})}
+	r := &request{ref: c.nextRef(), size: size, ephemeral: f.Ephemeral, began: began, ownKey: f.Key != "", done: make(chan struct{})}
 	r.durable = f.Type == protocol.TypePublish && !f.Ephemeral
 	if f.Ref = r.ref; r.durable && !r.ownKey {
 		f.Key = c.keyPrefix + strconv.FormatInt(r.ref, 36)
@@ -83,6 +100,8 @@ func (c *Client) admit(f *protocol.Frame) (*request, error) {
 	c.requestBytes += size
 	if c.link != nil {
 		c.link.enqueue(outgoing{r.frame, r})
+	} else if r.ephemeral {
+		c.expireLater(r)
 	}
 	return r, nil
 }
@@ -177,14 +196,5 @@ func (c *Client) resend() {
 	for _, ref := range slices.Sorted(maps.Keys(c.requests)) {
 		r := c.requests[ref]
 		c.link.enqueue(outgoing{r.frame, r})
-	}
-}
-
-func (c *Client) failSentEphemeral() {
-	for _, r := range c.requests {
-		if r.ephemeral && r.sent {
-			c.settle(r, protocol.CodeUnavailable.Errorf(
-				"the connection was lost, so the ephemeral event may not have been delivered; publish again if it still matters"))
-		}
 	}
 }

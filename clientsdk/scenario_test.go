@@ -25,6 +25,7 @@ type scenario struct {
 	Options struct {
 		HeartbeatMS int64 `json:"heartbeat_ms"`
 		BufferBytes int   `json:"buffer_bytes"`
+		KeepTrying  bool  `json:"keep_trying"`
 		Token       string
 		Tokens      []scriptedToken
 	}
@@ -77,11 +78,12 @@ type player struct {
 
 func (s scenario) play(t *testing.T) {
 	p := &player{
-		t: t, relay: newRelay(t), variables: object{}, tokens: s.Options.Tokens,
+		t: t, relay: newRelay(t), peer: &peer{t: t}, variables: object{}, tokens: s.Options.Tokens,
 		receipts: map[string]func() (clientsdk.Receipt, error){},
 	}
 	options := clientsdk.Options{
 		Heartbeat: time.Duration(s.Options.HeartbeatMS) * time.Millisecond, BufferBytes: s.Options.BufferBytes, Token: s.Options.Token,
+		KeepTrying: s.Options.KeepTrying,
 		OnState: func(_ clientsdk.State, cause error) {
 			p.mu.Lock()
 			defer p.mu.Unlock()

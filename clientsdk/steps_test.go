@@ -24,6 +24,7 @@ type step struct {
 		Status     int
 		RetryAfter string `json:"retry_after"`
 	}
+	Reject object
 	Stall  string
 	Expect []object
 	Send   []object
@@ -38,6 +39,7 @@ type step struct {
 
 	Subscribe *subscribeStep
 	Publish   *publishStep
+	Refresh   string
 	Result    *resultStep
 	Take      []int64
 	TakeRange *[2]int64 `json:"take_range"`
@@ -80,6 +82,10 @@ func (p *player) playRelay(s step) bool {
 		p.peer.welcome(s.Accept.Limits)
 	case s.Refuse != nil:
 		p.relay.attempt().refuse(s.Refuse.Status, s.Refuse.RetryAfter, "")
+	case s.Reject != nil:
+		p.peer = p.relay.attempt().upgrade()
+		p.match(p.peer.next(), s.Reject)
+		must(p.t, p.peer.socket.Close(protocol.CloseRevoked, "scripted"))
 	case s.Stall == "upgrade":
 		p.relay.attempt()
 	case s.Stall == "welcome":
@@ -116,6 +122,11 @@ func (p *player) playApplication(s step) bool {
 		p.subscribe(s.Subscribe)
 	case s.Publish != nil:
 		p.publish(s.Publish)
+	case s.Refresh != "":
+		client := p.client()
+		p.receipts[s.Refresh] = start(p.t, func() (clientsdk.Receipt, error) {
+			return clientsdk.Receipt{}, client.RefreshToken(p.t.Context())
+		})
 	case s.Result != nil:
 		receipt, err := p.receipts[s.Result.Name]()
 		if got := (resultStep{s.Result.Name, codeOf(err), receipt.ID, receipt.Duplicate}); got != *s.Result {

@@ -15,6 +15,8 @@ const (
 	answerTimeout = 150 * time.Second
 	// lasted is how long a connection or subscription must hold to reset its backoff.
 	lasted = 5 * time.Second
+	// ephemeralWait is how long an ephemeral publish waits for a connection.
+	ephemeralWait = 2 * time.Second
 
 	silentIntervals = 6
 	maxBackoff      = 30 * time.Second
@@ -27,6 +29,16 @@ func reconnectDelay(failures int) time.Duration {
 		return rand.N(time.Second)
 	}
 	return backoff(4*time.Second, failures-1)
+}
+
+// refusedTokenDelay is about half a second at first, since a revocation also
+// refuses tokens signed later in the same second. Then it grows as usual.
+func refusedTokenDelay(failures int) time.Duration {
+	const quickRetries = 5
+	if failures < quickRetries {
+		return 400*time.Millisecond + rand.N(200*time.Millisecond)
+	}
+	return backoff(4*time.Second, failures-quickRetries)
 }
 
 // repairDelay is 250-500 ms after the first fruitless repair, then doubles.
@@ -62,6 +74,13 @@ func newSignal() signal { return make(signal, 1) }
 func (s signal) raise() {
 	select {
 	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) clear() {
+	select {
+	case <-s:
 	default:
 	}
 }

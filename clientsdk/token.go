@@ -38,19 +38,49 @@ func (c *Client) token(ctx context.Context) (string, error) {
 	}
 }
 
-// refresh replaces the connection's token halfway to its expiry, and after a
-// failure halfway through what is left.
+// RefreshToken calls [Options.TokenFunc] now, and returns once the relay has
+// accepted the result, as after a change of the user's rights. It waits for a
+// connection. After an error the connection carries on with the token it had.
+func (c *Client) RefreshToken(ctx context.Context) error {
+	if c.options.TokenFunc == nil {
+		return protocol.CodeBadRequest.Errorf("there is no function to get a token from; set Options.TokenFunc")
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l, lost, err := c.awaitLink(ctx)
+	if err != nil {
+		return err
+	}
+	outcome := make(chan error, 1)
+	for refreshes := l.refreshes; ; refreshes = nil {
+		select {
+		case refreshes <- outcome:
+		case err := <-outcome:
+			return err
+		case <-lost:
+			_, _, err := c.awaitLink(ctx) // the next connection gets a token of its own
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// refresh replaces the connection's token when asked to, halfway to its expiry,
+// and after a failure halfway through what is left. Since it alone does so, an
+// older token never overtakes a newer one.
 func (c *Client) refresh(ctx context.Context, l *link) {
 	if c.options.TokenFunc == nil {
 		return
 	}
-	current := l.token
-	for expiry := expiryOf(current, false); !expiry.IsZero(); {
-		wait := maxBackoff
-		if left := time.Until(expiry); left > 0 {
-			wait = max(left/2, minRefreshWait)
-		}
-		if !sleep(ctx, wait) {
+	current, expiry := l.token, expiryOf(l.token, false)
+	for due := refreshDue(expiry); ; {
+		var asker chan<- error
+		select {
+		case <-due:
+		case asker = <-l.refreshes:
+		case <-ctx.Done():
 			return
 		}
 		fresh, err := c.token(ctx)
@@ -59,10 +89,28 @@ func (c *Client) refresh(ctx context.Context, l *link) {
 				current, expiry = fresh, expiryOf(fresh, true)
 			}
 		}
-		if ctx.Err() == nil {
+		if ctx.Err() != nil {
+			return
+		}
+		if asker == nil || err == nil { // a failure that was asked for is only the asker's
 			c.noteRefresh(l, err)
+			due = refreshDue(expiry)
+		}
+		if asker != nil {
+			asker <- err
 		}
 	}
+}
+
+// refreshDue never fires for a token that does not expire.
+func refreshDue(expiry time.Time) <-chan time.Time {
+	if expiry.IsZero() {
+		return nil
+	}
+	if left := time.Until(expiry); left > 0 {
+		return time.After(max(left/2, minRefreshWait))
+	}
+	return time.After(maxBackoff)
 }
 
 func (c *Client) authenticate(ctx context.Context, l *link, token string) error {

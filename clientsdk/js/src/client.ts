@@ -1,3 +1,4 @@
+import { throwIfAborted } from "./abort.js";
 import type { Address } from "./address.js";
 import { badRequest } from "./errors.js";
 import { Feed } from "./feed.js";
@@ -32,62 +33,51 @@ export interface Client extends Stateful {
   history<Data = unknown>(patterns: Patterns, options?: HistoryOptions): Promise<Page<Data>>;
   /** Yields every stored event that is selected, page after page. */
   historyEvents<Data = unknown>(patterns: Patterns, options?: HistoryOptions): AsyncGenerator<GaplessEvent<Data>, void>;
+  /** Calls the token function now, and resolves once the relay has accepted the result. It waits for a connection. */
+  refreshToken(options?: { signal?: AbortSignal | undefined }): Promise<void>;
   /** Ends every subscription. Unanswered publishes fail with `closed`, and may or may not be stored. */
   close(): void;
 }
 
 /**
  * Connects to a relay at `host:port`, an http, https, ws or wss URL, a path on the page's origin, or one of several.
- * It fails if no address gives a connection. From then on the client reconnects by itself until it is closed.
+ * Without `keepTrying`, it fails if no address gives a connection. The client reconnects by itself until it is closed.
  */
 export async function connect(address: Address, options: ClientOptions = {}): Promise<Client> {
   const session = new Session(address, options);
-  await session.open().catch(orAbort(options.signal));
-  return new RelayClient(session);
+  await session.open(options.keepTrying).catch(orAbort(options.signal));
+  return clientOf(session);
 }
 
 const orAbort = (signal: AbortSignal | undefined) => (error: unknown) => {
-  throw signal?.aborted ? signal.reason : error;
+  throwIfAborted(signal);
+  throw error;
 };
 
-class RelayClient implements Client {
-  readonly onState;
-  readonly #session: Session;
-  readonly #keyPrefix = randomText();
-  #published = 0;
+// Closures, because a class's private fields cannot be reached through a proxy such as Vue's `ref` makes.
+function clientOf(session: Session): Client {
+  const keyPrefix = randomText();
+  let published = 0;
 
-  constructor(session: Session) {
-    this.onState = session.onState;
-    this.#session = session;
-  }
-
-  get state() {
-    return this.#session.state;
-  }
-
-  get cause() {
-    return this.#session.cause;
-  }
-
-  get stats() {
-    return { ...this.#session.stats };
-  }
-
-  async publish(stream: string, data: unknown, { key, ephemeral, signal }: PublishOptions = {}): Promise<Receipt> {
+  async function publish(
+    stream: string,
+    data: unknown,
+    { key, ephemeral, signal }: PublishOptions = {},
+  ): Promise<Receipt> {
     if (key === "") throw badRequest("the key is empty; give it 1 to 255 bytes, or leave it out");
     const fields = {
       type: "PUBLISH",
       stream,
       ephemeral: ephemeral ? true : undefined,
-      key: ephemeral ? key : (key ?? this.#keyPrefix + (this.#published++).toString(36)),
+      key: ephemeral ? key : (key ?? keyPrefix + (published++).toString(36)),
     };
     const kind = ephemeral ? "ephemeral" : "durable";
-    const answer = await this.#session.requests.submit(kind, fields, signal, toJSON(data, "data"));
+    const answer = await session.requests.submit(kind, fields, signal, toJSON(data, "data"));
     const { id, ts, duplicate } = answer as Answer & { type: "OK" };
     return { id, ts, duplicate: Boolean(duplicate && key) };
   }
 
-  async subscribe<Data>(patterns: Patterns, options: SubscribeOptions = {}): Promise<Subscription<Data>> {
+  async function subscribe<Data>(patterns: Patterns, options: SubscribeOptions = {}): Promise<Subscription<Data>> {
     if (typeof options !== "object") {
       throw badRequest(
         "subscribe takes patterns and options; put several patterns in an array, and read with for await",
@@ -98,17 +88,17 @@ class RelayClient implements Client {
     // JSON would turn NaN and Infinity into null, which means "start now".
     if (!Number.isFinite(start.last ?? 0))
       throw badRequest('last must be a number from 0 to 1000; for all, use from: "earliest"');
-    this.#session.requests.encode({ streams, ...start });
-    const feed = new Feed(this.#session, streams, start);
-    this.#session.feeds.add(feed);
+    session.requests.encode({ streams, ...start });
+    const feed = new Feed(session, streams, start);
+    session.feeds.add(feed);
     return follow<Data>(feed, options).catch(orAbort(options.signal));
   }
 
-  async history<Data>(patterns: Patterns, options: HistoryOptions = {}): Promise<Page<Data>> {
+  async function history<Data>(patterns: Patterns, options: HistoryOptions = {}): Promise<Page<Data>> {
     const { after, before, reverse, limit, signal } = options;
     const bounds = { ...afterFields(parseCursor(after)), before: parseCursor(before)?.id };
     const fields = { type: "HISTORY", streams: [patterns].flat(), ...bounds, reverse, limit };
-    const page = (await this.#session.requests.submit("history", fields, signal)) as Answer & { type: "PAGE" };
+    const page = (await session.requests.submit("history", fields, signal)) as Answer & { type: "PAGE" };
     return {
       events: (page.events ?? []) as GaplessEvent<Data>[],
       more: page.more ?? false,
@@ -116,17 +106,32 @@ class RelayClient implements Client {
     };
   }
 
-  async *historyEvents<Data>(patterns: Patterns, options: HistoryOptions = {}) {
+  async function* historyEvents<Data>(patterns: Patterns, options: HistoryOptions = {}) {
     const query = { ...options, limit: options.limit ?? 1000 };
     for (;;) {
-      const page = await this.history<Data>(patterns, query);
+      const page = await history<Data>(patterns, query);
       yield* page.events;
       if (!page.more) return;
       query[query.reverse ? "before" : "after"] = page.next;
     }
   }
 
-  close(): void {
-    this.#session.end();
-  }
+  return {
+    get state() {
+      return session.state;
+    },
+    get cause() {
+      return session.cause;
+    },
+    get stats() {
+      return { ...session.stats };
+    },
+    onState: session.onState,
+    publish,
+    subscribe,
+    history,
+    historyEvents,
+    refreshToken: ({ signal } = {}) => session.refreshToken(signal),
+    close: () => session.end(),
+  };
 }

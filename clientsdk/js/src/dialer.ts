@@ -1,7 +1,8 @@
+import { onAbort, throwIfAborted } from "./abort.js";
 import { type Address, parseAddresses } from "./address.js";
 import { badRequest, connectionFailed, GaplessError, hasCode } from "./errors.js";
 import { Link } from "./link.js";
-import { HEARTBEAT_MS, now, onAbort } from "./timing.js";
+import { HEARTBEAT_MS, now } from "./timing.js";
 import { fetchToken } from "./token.js";
 import type { ClientOptions, SocketClass } from "./types.js";
 import type { Welcome } from "./wire.js";
@@ -49,7 +50,7 @@ export class Dialer {
       this.#nodes.push(...this.#nodes.splice(0, 1));
       if (now() < node.notBefore) continue;
       const token = await fetchToken(this.#token, signal);
-      signal.throwIfAborted();
+      throwIfAborted(signal);
       let link: Link | undefined;
       try {
         link = new Link(this.#WebSocket, node.url, token, this.#heartbeatMs);
@@ -59,7 +60,7 @@ export class Dialer {
         );
         return { link, welcome: await link.welcomed };
       } catch (error) {
-        signal.throwIfAborted();
+        throwIfAborted(signal);
         node.notBefore = now() + (link?.retryAfterMs ?? 0);
         if (hasCode(failure, "unauthorized")) continue; // it says more than that another node is down
         failure = error instanceof GaplessError ? error : connectionFailed(`cannot connect to ${node.url}: ${error}`);

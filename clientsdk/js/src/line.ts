@@ -1,7 +1,7 @@
+import { onAbort } from "./abort.js";
 import { closed, hasCode } from "./errors.js";
 import { CLOSE_UNAUTHORIZED, Link } from "./link.js";
 import { CLOSE_TRY_AGAIN } from "./port.js";
-import { onAbort } from "./timing.js";
 import { type Answer, type Frame, isAnswer } from "./wire.js";
 
 /** The fields of a client's frame that the worker reads. */

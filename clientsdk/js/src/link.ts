@@ -1,3 +1,4 @@
+import { abort, onAbort } from "./abort.js";
 import { connectionFailed, GaplessError, hasCode } from "./errors.js";
 import { now, SILENT_INTERVALS, STAGE_MS, type Timer } from "./timing.js";
 import type { Socket, SocketClass } from "./types.js";
@@ -51,7 +52,7 @@ export class Link {
     this.#socket = new WebSocket(url);
     this.welcomed = new Promise((resolve, reject) => {
       this.#welcome = resolve;
-      this.ended.addEventListener("abort", () => reject(this.ended.reason));
+      onAbort(this.ended, reject);
     });
     this.#expect("the upgrade");
     this.#listen(this.#socket);
@@ -97,7 +98,7 @@ export class Link {
     if (this.ended.aborted) return;
     for (const timer of [this.#deadline, this.#silence]) clearTimeout(timer);
     clearInterval(this.#beat);
-    this.#end.abort(cause);
+    abort(this.#end, cause);
     this.#socket.close(code);
     if (!hasCode(cause, "closed")) this.#socket.terminate?.();
   }

@@ -1,6 +1,7 @@
+import { onAbort, throwIfAborted } from "./abort.js";
 import { badRequest, GaplessError } from "./errors.js";
 import type { Link } from "./link.js";
-import { onAbort } from "./timing.js";
+import { EPHEMERAL_WAIT_MS, now, type Timer } from "./timing.js";
 import { type Answer, byteLength, errorIn, type Limits, type Welcome } from "./wire.js";
 
 /** The client's own bounds. The relay's may be lower. */
@@ -20,6 +21,8 @@ interface Request {
   bytes: number;
   /** Its caller has left. It counts as unanswered, as it may still be in the socket's buffer, but is not sent again. */
   abandoned?: boolean;
+  /** Set while an ephemeral publish waits for a connection. */
+  expiry?: { at: number; timer: Timer } | undefined;
   settle(outcome: Answer | Error): void;
 }
 
@@ -56,7 +59,7 @@ export class Requests {
 
   submit(kind: Kind, fields: object, signal?: AbortSignal, data?: string): Promise<Answer> {
     return new Promise((resolve, reject) => {
-      signal?.throwIfAborted();
+      throwIfAborted(signal);
       const ref = this.nextRef();
       const request: Request = {
         ref,
@@ -64,6 +67,7 @@ export class Requests {
         ...this.encode({ ...fields, ref }, data),
         settle(outcome) {
           forget();
+          clearTimeout(request.expiry?.timer);
           if (outcome instanceof Error) reject(outcome);
           else resolve(outcome);
         },
@@ -74,7 +78,7 @@ export class Requests {
       const forget = onAbort(signal, (reason) => {
         request.abandoned = true;
         reject(reason);
-        if (this.#waiting.delete(request)) this.#waitingBytes -= request.bytes;
+        this.#dequeue(request);
         this.pump();
       });
     });
@@ -85,7 +89,28 @@ export class Requests {
       throw new GaplessError("too_many", "too many requests wait to be sent; await some, or raise queueBytes");
     }
     this.#waitingBytes += request.bytes;
+    if (!this.#link) this.#limitWait(request);
     if (this.#waiting.add(request).size === 1) this.pump();
+  }
+
+  #dequeue(request: Request): void {
+    clearTimeout(request.expiry?.timer);
+    if (this.#waiting.delete(request)) this.#waitingBytes -= request.bytes;
+  }
+
+  #limitWait(request: Request): void {
+    if (request.kind !== "ephemeral") return;
+    request.expiry ??= {
+      at: now() + EPHEMERAL_WAIT_MS,
+      timer: setTimeout(() => this.#expire(request), EPHEMERAL_WAIT_MS),
+    };
+  }
+
+  #expire(request: Request): void {
+    this.#dequeue(request);
+    const message =
+      "there was no connection for 2 s, so the ephemeral event was not sent; try again if it still matters";
+    request.settle(new GaplessError("unavailable", message));
   }
 
   /** Sends what there is room for. */
@@ -94,8 +119,7 @@ export class Requests {
     for (const request of this.#waiting) {
       const count = this.#sent.size;
       if (!this.#link || (count > 0 && (count >= most || this.#sentBytes + request.bytes > mostBytes))) return;
-      this.#waiting.delete(request);
-      this.#waitingBytes -= request.bytes;
+      this.#dequeue(request);
       this.#send(request);
     }
   }
@@ -125,6 +149,12 @@ export class Requests {
     for (const name of Object.keys(OWN_LIMITS) as (keyof Limits)[]) {
       this.#limits[name] = Math.min(limits?.[name] || Infinity, OWN_LIMITS[name]);
     }
+    for (const request of this.#waiting) {
+      // A hidden tab's timer may be a minute late.
+      if (request.expiry && now() > request.expiry.at) this.#expire(request);
+      clearTimeout(request.expiry?.timer);
+      request.expiry = undefined;
+    }
     this.pump();
   }
 
@@ -140,6 +170,7 @@ export class Requests {
         this.#waitingBytes += request.bytes;
       }
     }
+    for (const request of this.#waiting) this.#limitWait(request);
     this.#waiting = new Set([...again, ...this.#waiting]);
     this.#link = undefined;
     this.#sent.clear();

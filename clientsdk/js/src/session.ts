@@ -1,3 +1,4 @@
+import { abort, onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 import type { Address } from "./address.js";
 import { type Connection, Dialer } from "./dialer.js";
 import { badRequest, closed, connectionFailed, hasCode } from "./errors.js";
@@ -6,7 +7,7 @@ import type { Link } from "./link.js";
 import { watchPage } from "./page.js";
 import { Requests } from "./requests.js";
 import { Status } from "./status.js";
-import { LASTED_MS, now, onAbort, reconnectDelay, sleep } from "./timing.js";
+import { LASTED_MS, now, reconnectDelay, refusedTokenDelay, sleep } from "./timing.js";
 import { keepFresh } from "./token.js";
 import type { ClientOptions, Stats } from "./types.js";
 import { type Frame, isAnswer } from "./wire.js";
@@ -32,6 +33,8 @@ export class Session extends Status implements Host {
   /** Cuts the wait before a reconnect short. */
   #hurry = new AbortController();
   #refreshFailure: Error | undefined;
+  /** Replaces the token of the current connection. */
+  #refresh: (() => Promise<void>) | undefined;
   /** Set during a batch of changes, so that only the state after it is announced. */
   #batching = false;
   #stale = false;
@@ -48,40 +51,48 @@ export class Session extends Status implements Host {
     );
   }
 
-  async open(): Promise<void> {
+  /** Makes the first connection, or with `keepTrying` only starts to. */
+  async open(keepTrying: boolean | undefined): Promise<void> {
     const { signal } = this.#life;
-    try {
-      void this.#run(await this.#dialer.dial(signal));
-    } catch (error) {
-      this.end();
-      throw error;
+    throwIfAborted(signal);
+    if (keepTrying) {
+      void this.#dial().then((first) => this.#run(first));
+    } else {
+      const first = await this.#dial();
+      if (first instanceof Error) {
+        this.end();
+        throw first;
+      }
+      void this.#run(first);
     }
     const wake = () => (this.link ? this.link.check() : this.#hurry.abort());
-    // An open socket can keep a page out of the browser's page cache.
-    watchPage(signal, wake, () => this.link?.fail(connectionFailed("the page was left")));
+    watchPage(signal, wake, (why) => this.link?.fail(connectionFailed(why)));
   }
 
-  async #run(first: Connection): Promise<void> {
-    const { signal } = this.#life;
-    let connection: Connection | undefined = first;
-    let cause: Error | undefined;
-    for (let failures = 0; !signal.aborted; failures++) {
-      if (connection) {
+  #dial(): Promise<Connection | Error> {
+    return this.#dialer.dial(this.#life.signal).catch((error: Error) => error);
+  }
+
+  async #run(first: Connection | Error): Promise<void> {
+    let outcome = first;
+    let hasConnected = false;
+    for (let failures = 0; ; failures++) {
+      if (!(outcome instanceof Error)) {
+        if (hasConnected) this.stats.reconnects++;
+        hasConnected = true;
         const began = now();
-        cause = await this.#serve(connection);
+        outcome = await this.#serve(outcome);
         if (now() - began >= LASTED_MS) failures = 0;
       }
-      if (hasCode(cause, "unauthorized") && typeof this.#token !== "function") this.end(cause);
-      if (signal.aborted) return;
-      this.#detach(cause);
-      await sleep(this.#dialer.embargoMs + reconnectDelay(failures), this.#hurry.signal);
+      const refused = hasCode(outcome, "unauthorized");
+      if (refused && typeof this.#token !== "function") this.end(outcome);
+      if (this.#life.signal.aborted) return;
+      this.#detach(outcome);
+      const delay = refused ? refusedTokenDelay(failures) : reconnectDelay(failures);
+      await sleep(this.#dialer.embargoMs + delay, this.#hurry.signal);
       // A page that wakes during this attempt may have spoilt it by sleeping, so the next is hurried.
       this.#hurry = new AbortController();
-      connection = await this.#dialer.dial(signal).catch((error) => {
-        cause = error;
-        return undefined;
-      });
-      if (connection) this.stats.reconnects++;
+      outcome = await this.#dial();
     }
   }
 
@@ -105,12 +116,41 @@ export class Session extends Status implements Host {
     });
     if (typeof this.#token === "function") {
       const authenticate = (token?: string) => this.requests.submit("auth", { type: "AUTH", token });
-      void keepFresh(this.#token, link, authenticate, (failure) => {
+      this.#refresh = keepFresh(this.#token, link, authenticate, (failure) => {
         this.#refreshFailure = failure;
         this.#reckon();
       });
     }
     return new Promise((resolve) => onAbort(link.ended, resolve));
+  }
+
+  async refreshToken(signal: AbortSignal | undefined): Promise<void> {
+    if (typeof this.#token !== "function") {
+      throw badRequest("there is no function to get a token from; give one as the option token");
+    }
+    const link = await this.#connected(signal);
+    try {
+      await unlessAborted(signal, this.#refresh?.());
+    } catch (error) {
+      if (!link.ended.aborted) throw error;
+      // The next connection gets a token of its own. This is also how a tab with new rights leaves a shared socket.
+      await this.#connected(signal);
+    }
+  }
+
+  /** Waits for a connection, without sitting out the backoff. */
+  async #connected(signal: AbortSignal | undefined): Promise<Link> {
+    if (!this.link || this.link.ended.aborted) this.#hurry.abort();
+    for (;;) {
+      throwIfAborted(signal);
+      throwIfAborted(this.#life.signal);
+      if (this.link && !this.link.ended.aborted) return this.link;
+      let forget = () => {};
+      const changed = new Promise((resolve) => {
+        forget = this.onState(resolve);
+      });
+      await unlessAborted(signal, changed).finally(forget);
+    }
   }
 
   #dispatch(link: Link, frames: Frame[], bytesEach: number): void {
@@ -132,7 +172,7 @@ export class Session extends Status implements Host {
     this.requests.pump();
   }
 
-  #detach(cause: Error | undefined): void {
+  #detach(cause: Error): void {
     this.link = undefined;
     this.requests.detach();
     for (const feed of this.feeds) feed.disconnect();
@@ -144,7 +184,7 @@ export class Session extends Status implements Host {
     if (this.state === "closed") return;
     const failure = cause ?? closed();
     this.link = undefined;
-    this.#life.abort(failure);
+    abort(this.#life, failure);
     this.#hurry.abort();
     this.requests.end(failure);
     for (const feed of this.feeds) feed.end(cause);

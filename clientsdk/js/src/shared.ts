@@ -3,11 +3,20 @@ import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker, WORKER_NAME } from "./port.
 import { randomText } from "./random.js";
 import type { SocketClass } from "./types.js";
 
+function startWorker(url: string | URL | undefined): SharedWorker {
+  if (url) return new SharedWorker(url, { type: "module", name: WORKER_NAME });
+  // Bundlers build the worker only if they find this very form, with nothing but literals.
+  return new SharedWorker(new URL("./worker.js", import.meta.url), {
+    type: "module",
+    name: "gapless-1" satisfies typeof WORKER_NAME,
+  });
+}
+
 /**
  * Returns a class for the client's `WebSocket` option, by which the tabs of one user and relay share a connection.
  * The worker's script must be on the page's origin. If the worker cannot start, the tab uses a socket of its own.
  */
-export function sharedSocket(workerURL: string | URL = new URL("./worker.js", import.meta.url)): SocketClass {
+export function sharedSocket(workerURL?: string | URL): SocketClass {
   class SharedSocket extends EventTarget {
     readonly #life = new AbortController();
     #port: MessagePort | undefined;
@@ -23,7 +32,7 @@ export function sharedSocket(workerURL: string | URL = new URL("./worker.js", im
       const lock = (await holdLock(name, this.#life.signal)) && name;
       if (this.#life.signal.aborted) return;
       try {
-        const worker = new SharedWorker(workerURL, { type: "module", name: WORKER_NAME });
+        const worker = startWorker(workerURL);
         worker.onerror = () => this.#goAlone();
         worker.port.onmessage = ({ data }) => this.#receive(data);
         this.#port = worker.port;
@@ -36,7 +45,8 @@ export function sharedSocket(workerURL: string | URL = new URL("./worker.js", im
     #goAlone(): void {
       if (this.#life.signal.aborted) return;
       if (globalThis.SharedWorker) {
-        console.warn(`Gapless cannot start ${workerURL}, so this tab has its own socket; serve it from this origin`);
+        const script = workerURL ?? "its worker.js";
+        console.warn(`Gapless cannot start ${script}, so this tab has its own socket; serve it from this origin`);
       }
       this.close();
       this.#own = new WebSocket(this.url);

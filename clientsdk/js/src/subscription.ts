@@ -1,7 +1,7 @@
+import { onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 import { badRequest, closed } from "./errors.js";
 import type { Feed } from "./feed.js";
 import type { Stateful } from "./status.js";
-import { onAbort } from "./timing.js";
 import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
 import { formatCursor, type Position } from "./wire.js";
 
@@ -14,7 +14,7 @@ export interface Subscription<Data = unknown> extends Stateful, AsyncIterable<Ga
   readonly cursor: Cursor;
   /** How many events can be taken without waiting. */
   readonly buffered: number;
-  /** The same as looping over the subscription, with a signal that ends this loop alone. */
+  /** The same as looping over the subscription, with a signal that ends this loop alone. The next may start at once. */
   events(options?: { signal?: AbortSignal | undefined }): AsyncGenerator<GaplessEvent<Data>, void>;
   /** Ends the subscription and its loop, and discards the events that were not taken. */
   close(): void;
@@ -25,7 +25,7 @@ export function follow<Data>(feed: Feed, options: SubscribeOptions): Promise<Sub
   return new Promise((resolve, reject) => {
     feed.wake = () => {
       feed.wake = () => {};
-      if (feed.started) resolve(new Reader(feed, options));
+      if (feed.started) resolve(subscriptionOf(feed, options));
       else reject(feed.cause ?? closed());
     };
     const forget = onAbort(options.signal, () => feed.end());
@@ -34,64 +34,44 @@ export function follow<Data>(feed: Feed, options: SubscribeOptions): Promise<Sub
   });
 }
 
-class Reader<Data> implements Subscription<Data> {
-  readonly onState;
-  readonly #feed: Feed;
-  readonly #options: SubscribeOptions;
-  #taken: Position;
-  #saved: Position | undefined;
-  #looping = false;
+// Closures, because a class's private fields cannot be reached through a proxy such as Vue's `ref` makes.
+function subscriptionOf<Data>(feed: Feed, options: SubscribeOptions): Subscription<Data> {
+  let taken = feed.received;
+  let saved: Position | undefined;
+  /** The last checkpoint, which a loop that was replaced may have left running. */
+  let saving: Promise<unknown> | undefined;
+  /** The loop that may take events. One that was aborted gives way, although it may not have unwound yet. */
+  let current: { signal: AbortSignal | undefined } | undefined;
 
-  constructor(feed: Feed, options: SubscribeOptions) {
-    this.onState = feed.onState;
-    this.#feed = feed;
-    this.#options = options;
-    this.#taken = feed.received;
+  async function checkpoint(position: Position): Promise<void> {
+    await options.onCheckpoint?.(formatCursor(position));
+    saved = position;
   }
 
-  get state() {
-    return this.#feed.state;
-  }
-
-  get cause() {
-    return this.#feed.cause;
-  }
-
-  get cursor() {
-    return formatCursor(this.#taken);
-  }
-
-  get buffered() {
-    return this.#feed.inbox.events;
-  }
-
-  close(): void {
-    this.#feed.end();
-  }
-
-  [Symbol.asyncIterator]() {
-    return this.events();
-  }
-
-  async *events({ signal }: { signal?: AbortSignal | undefined } = {}): AsyncGenerator<GaplessEvent<Data>, void> {
-    if (this.#looping) throw badRequest("another loop reads this subscription; use one loop, or subscribe twice");
-    this.#looping = true;
-    const feed = this.#feed;
-    const { onCheckpoint, onEphemeralLoss, signal: lifetime } = this.#options;
+  async function* events({ signal }: { signal?: AbortSignal | undefined } = {}) {
+    if (current && !current.signal?.aborted) {
+      throwIfAborted(signal);
+      throw badRequest("another loop reads this subscription; use one loop, or subscribe twice");
+    }
+    const loop = { signal };
+    current = loop;
+    feed.wake();
     const forget = onAbort(signal, () => feed.wake());
     try {
+      if (saving) await unlessAborted(signal, saving);
       for (;;) {
-        if (onCheckpoint && this.#saved !== this.#taken) {
-          await onCheckpoint(this.cursor);
-          this.#saved = this.#taken;
+        if (options.onCheckpoint && saved !== taken && current === loop) {
+          const done = checkpoint(taken);
+          saving = done.catch(() => {});
+          await done;
         }
-        signal?.throwIfAborted();
-        lifetime?.throwIfAborted();
+        throwIfAborted(signal);
+        throwIfAborted(options.signal);
         const item = feed.inbox.take();
         if (item) {
-          this.#taken = item.position;
+          taken = item.position;
           feed.proceed();
-          if (item.loss) onEphemeralLoss?.();
+          if (item.loss) options.onEphemeralLoss?.();
           if (item.event) yield item.event as GaplessEvent<Data>;
         } else if (feed.state !== "closed") {
           await new Promise<void>((resolve) => {
@@ -102,7 +82,26 @@ class Reader<Data> implements Subscription<Data> {
       }
     } finally {
       forget();
-      this.#looping = false;
+      if (current === loop) current = undefined;
     }
   }
+
+  return {
+    get state() {
+      return feed.state;
+    },
+    get cause() {
+      return feed.cause;
+    },
+    get cursor() {
+      return formatCursor(taken);
+    },
+    get buffered() {
+      return feed.inbox.events;
+    },
+    onState: feed.onState,
+    events,
+    [Symbol.asyncIterator]: () => events(),
+    close: () => feed.end(),
+  };
 }

@@ -23,7 +23,7 @@ interface Note {
   locked: boolean;
 }
 
-/** Counts the tabs that have called it with the same name. */
+/** Counts the tabs that have called it with the same name. On a server the count stays 1. */
 export function countTabs(name: string): Tabs {
   const listeners = new Set<(count: number) => void>();
   const life = new AbortController();
@@ -39,7 +39,9 @@ export function countTabs(name: string): Tabs {
     visit.abort();
     visit = new AbortController();
     report(1);
-    if (globalThis.BroadcastChannel) void takePart(`gapless-tabs:${JSON.stringify(name)}:`, visit.signal, report);
+    // A server has channels too, but no location and no tabs. An open channel would keep its process alive.
+    if (!globalThis.location || !globalThis.BroadcastChannel) return;
+    void takePart(`gapless-tabs:${JSON.stringify(name)}:`, visit.signal, report);
   };
   // A lock or an open channel would keep the page out of the browser's page cache.
   globalThis.addEventListener?.("pagehide", () => visit.abort(), life);

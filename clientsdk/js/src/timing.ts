@@ -1,9 +1,13 @@
+import { abort, onAbort, throwIfAborted, unlessAborted } from "./abort.js";
+
 /** Bounds each of: fetching a token, the upgrade, WELCOME, and the answer to a check of the connection. */
 export const STAGE_MS = 10_000;
 /** Bounds the wait for an answer to AUTH, and at first for a replay. */
 export const ANSWER_MS = 150_000;
 /** How long a connection or subscription must hold to reset its backoff. */
 export const LASTED_MS = 5_000;
+/** How long an ephemeral publish waits for a connection. */
+export const EPHEMERAL_WAIT_MS = 2_000;
 export const MAX_BACKOFF_MS = 30_000;
 export const HEARTBEAT_MS = 25_000;
 export const SILENT_INTERVALS = 6;
@@ -17,17 +21,15 @@ const backoff = (first: number, doublings: number) =>
   (Math.min(first * 2 ** doublings, MAX_BACKOFF_MS) * (1 + Math.random())) / 2;
 
 export const reconnectDelay = (failures: number) => (failures ? backoff(4000, failures - 1) : Math.random() * 1000);
+
+const QUICK_TOKEN_RETRIES = 5;
+/** A revocation also refuses tokens signed later in the same second, so the first few are retried about twice a second. */
+export const refusedTokenDelay = (failures: number) =>
+  failures < QUICK_TOKEN_RETRIES ? 400 + Math.random() * 200 : backoff(4000, failures - QUICK_TOKEN_RETRIES);
+
 export const repairDelay = (stalls: number) => backoff(500, stalls - 1);
 /** It doubles, as a relay is also silent while it searches a long log for a rare match, and starting over loses that work. */
 export const replayPatience = (stalls: number) => ANSWER_MS << Math.min(stalls, 4);
-
-/** Calls the listener when the signal aborts, even if it already has. Returns a function that cancels this. */
-export function onAbort(signal: AbortSignal | undefined, listener: (reason: Error) => void): () => void {
-  const call = () => listener(signal?.reason);
-  if (signal?.aborted) call();
-  else signal?.addEventListener("abort", call, { once: true });
-  return () => signal?.removeEventListener("abort", call);
-}
 
 /** Resolves after the time, or as soon as the signal aborts. */
 export function sleep(ms: number, signal: AbortSignal): Promise<void> {
@@ -44,12 +46,12 @@ export function sleep(ms: number, signal: AbortSignal): Promise<void> {
 
 /** Keeps to the deadline even if the work ignores its signal. */
 export async function within<T>(ms: number, outer: AbortSignal, work: (signal: AbortSignal) => T | Promise<T>) {
-  outer.throwIfAborted();
+  throwIfAborted(outer);
   const inner = new AbortController();
-  const timer = setTimeout(() => inner.abort(new Error(`no answer in ${ms / 1000} s`)), ms);
-  const forget = onAbort(outer, (reason) => inner.abort(reason));
+  const timer = setTimeout(() => abort(inner, new Error(`no answer in ${ms / 1000} s`)), ms);
+  const forget = onAbort(outer, (reason) => abort(inner, reason));
   try {
-    return await Promise.race([work(inner.signal), new Promise<never>((_, reject) => onAbort(inner.signal, reject))]);
+    return await unlessAborted(inner.signal, work(inner.signal));
   } finally {
     clearTimeout(timer);
     forget();

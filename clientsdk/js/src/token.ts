@@ -1,5 +1,6 @@
+import { onAbort, throwIfAborted } from "./abort.js";
 import { GaplessError } from "./errors.js";
-import { ANSWER_MS, MAX_BACKOFF_MS, STAGE_MS, sleep, within } from "./timing.js";
+import { ANSWER_MS, MAX_BACKOFF_MS, STAGE_MS, type Timer, within } from "./timing.js";
 import type { ClientOptions } from "./types.js";
 
 const MIN_REFRESH_MS = 250;
@@ -13,7 +14,7 @@ export async function fetchToken(source: ClientOptions["token"], signal: AbortSi
     if (typeof token === "string") return token || undefined;
     throw new TypeError("it must return a string");
   } catch (cause) {
-    signal.throwIfAborted();
+    throwIfAborted(signal);
     throw new GaplessError("token_failed", `the token callback failed: ${cause}`, { cause });
   }
 }
@@ -38,27 +39,52 @@ function expiryOf(token: string | undefined, renewed = false): number | undefine
   return Date.now() + (left <= 0 || left > lifetime ? lifetime : Math.max(left, least));
 }
 
-/** Replaces a connection's token halfway to its expiry, and after a failure halfway through what is left. */
-export async function keepFresh(
+/**
+ * Replaces a connection's token halfway to its expiry, and after a failure halfway through what is left.
+ * Returns a function that replaces it now. Replacements take turns, so an older token never overtakes a newer one,
+ * and those asked for meanwhile share the next turn.
+ */
+export function keepFresh(
   source: ClientOptions["token"],
   { token, ended }: { token: string | undefined; ended: AbortSignal },
   authenticate: (token: string | undefined) => Promise<unknown>,
   report: (failure?: Error) => void,
-): Promise<void> {
-  for (let expiry = expiryOf(token); expiry; ) {
-    const left = expiry - Date.now();
-    await sleep(left > 0 ? Math.min(Math.max(left / 2, MIN_REFRESH_MS), MAX_TIMER_MS) : MAX_BACKOFF_MS, ended);
-    try {
-      const fresh = await fetchToken(source, ended);
-      if (fresh !== token) {
-        await within(ANSWER_MS, ended, () => authenticate(fresh));
-        token = fresh;
-        expiry = expiryOf(fresh, true);
-      }
-      report();
-    } catch (cause) {
-      if (ended.aborted) return;
-      report(cause instanceof GaplessError ? cause : new GaplessError("token_failed", `the new token got ${cause}`));
+): () => Promise<void> {
+  let expiry = expiryOf(token);
+  let timer: Timer | undefined;
+  let last = Promise.resolve();
+  let next: Promise<void> | undefined;
+
+  async function replace(): Promise<void> {
+    next = undefined;
+    const fresh = await fetchToken(source, ended);
+    if (fresh !== token) {
+      await within(ANSWER_MS, ended, () => authenticate(fresh)).catch((cause) => {
+        throw cause instanceof GaplessError ? cause : new GaplessError("token_failed", `the new token got ${cause}`);
+      });
+      token = fresh;
+      expiry = expiryOf(fresh, true);
     }
+    schedule();
   }
+
+  function refresh(): Promise<void> {
+    next ??= last.then(replace);
+    last = next.catch(() => {});
+    return next;
+  }
+
+  function schedule(failure?: Error): void {
+    clearTimeout(timer);
+    if (ended.aborted) return;
+    report(failure);
+    if (!expiry) return;
+    const left = expiry - Date.now();
+    const wait = left > 0 ? Math.min(Math.max(left / 2, MIN_REFRESH_MS), MAX_TIMER_MS) : MAX_BACKOFF_MS;
+    timer = setTimeout(() => refresh().catch(schedule), wait);
+  }
+
+  onAbort(ended, () => clearTimeout(timer));
+  schedule();
+  return refresh;
 }

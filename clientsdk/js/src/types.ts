@@ -34,6 +34,8 @@ export interface ClientOptions {
   bufferBytes?: number | undefined;
   /** Requests that wait to be sent; the default is 64 MiB. Past it, they fail with `too_many`. */
   queueBytes?: number | undefined;
+  /** Makes `connect` resolve at once, and the first connection be retried like any other. */
+  keepTrying?: boolean | undefined;
   /** Closes the client. */
   signal?: AbortSignal | undefined;
 }
@@ -41,7 +43,7 @@ export interface ClientOptions {
 export interface PublishOptions {
   /** Stores the event only once for this stream and key, however many pages publish it. */
   key?: string | undefined;
-  /** Delivers the event at most once, to those subscribed now, and does not store it. */
+  /** Delivers the event at most once, to those subscribed now, and does not store it. It waits 2 s for a connection. */
   ephemeral?: boolean | undefined;
   /** Stops trying. The event may or may not be stored. */
   signal?: AbortSignal | undefined;

@@ -1,11 +1,12 @@
 // The shared worker's script. See sharedSocket.
+import { onAbort } from "./abort.js";
+import { identityOf } from "./identity.js";
 import { Line, type Member, type Request } from "./line.js";
 import { CLOSE_SILENT } from "./link.js";
 import { holdLock, onRelease } from "./locks.js";
 import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker } from "./port.js";
 import { randomText } from "./random.js";
-import { HEARTBEAT_MS, now, onAbort, SILENT_INTERVALS, type Timer } from "./timing.js";
-import { claimsOf } from "./token.js";
+import { HEARTBEAT_MS, now, SILENT_INTERVALS, type Timer } from "./timing.js";
 import type { Frame } from "./wire.js";
 
 /** A tab that leaves this much unread is let go. It resumes from its own cursor when it runs again. */
@@ -15,11 +16,7 @@ const lines = new Map<string, Line>();
 const lockName = `gapless-worker:${randomText()}`;
 const locked = holdLock(lockName);
 
-/** Tokens share a line only if they differ in nothing but when they were issued. */
-function keyOf(url: string, token: string | undefined): string {
-  const { iat: _iat, exp: _exp, nbf: _nbf, jti: _jti, ...lasting } = claimsOf(token) ?? {};
-  return JSON.stringify([url, lasting.sub ? lasting : token]);
-}
+const keyOf = (url: string, token: string | undefined) => `${url} ${identityOf(token)}`;
 
 function lineFor(url: string, token: string | undefined, heartbeatMs: number): Line {
   const key = keyOf(url, token);
@@ -74,7 +71,7 @@ class Tab implements Member {
     if (!this.#line) this.#greet(frame);
     else if (frame.type === "AUTH" && keyOf(this.#url, frame.token) !== keyOf(this.#url, this.token)) {
       // On this line it would change the other tabs' rights too.
-      this.close(CLOSE_TRY_AGAIN, "the new token has other claims");
+      this.close(CLOSE_TRY_AGAIN, "the new token has another subject or other rights");
     } else this.#line.forward(this, frame);
   }
 

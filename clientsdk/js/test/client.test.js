@@ -5,14 +5,7 @@ import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { connect } from "../../../internal/jsclient/client.js";
-import { settle, simulate, track } from "./simulation.js";
-
-async function connected(t, options, address = "relay.invalid") {
-  const world = simulate(t);
-  const connecting = connect(address, { WebSocket: world.relay.WebSocket, ...options });
-  const { peer } = await world.accept();
-  return { ...world, peer, client: await connecting };
-}
+import { connected, settle, simulate, track } from "./simulation.js";
 
 /** Gives the client a window and a document to listen to. */
 function pretendPage(t) {
@@ -157,6 +150,20 @@ test("an aborted publish is not sent again, and the queue has a bound", async (t
     next.frames.map(({ key }) => key),
     ["2"],
   );
+});
+
+test("an ephemeral publish is not sent late because its timer is", async (t) => {
+  const page = pretendPage(t);
+  const { client, peer, accept, pass, clock } = await connected(t);
+  globalThis.setTimeout = (call, ms) => clock.setTimeout(call, Math.ceil(ms / 60_000) * 60_000);
+  peer.emit("close", { code: 1006, reason: "" });
+  await settle();
+  const outcome = track(client.publish("a", 1, { ephemeral: true }));
+  await pass(2001);
+  page.window.dispatchEvent(new Event("online"));
+  const { peer: next } = await accept();
+  await settle();
+  assert.deepEqual([outcome.error?.code, next.frames], ["unavailable", []]);
 });
 
 test("signals end a subscription and a client, and leave no timer behind", async (t) => {

@@ -23,7 +23,7 @@ function codeOf(error) {
 /** A Player has a public method for each kind of step. */
 class Player {
   #world;
-  #peer;
+  #peer = { frames: [] };
   #connecting;
   #subscribing;
   #variables = new Map();
@@ -31,13 +31,14 @@ class Player {
   #checkpoints = [];
   #losses = 0;
 
-  constructor(world, { heartbeat_ms, buffer_bytes, token, tokens }) {
+  constructor(world, { heartbeat_ms, buffer_bytes, keep_trying, token, tokens }) {
     this.#world = world;
     this.#connecting = track(
       connect("relay.invalid", {
         WebSocket: world.relay.WebSocket,
         heartbeatMs: heartbeat_ms,
         bufferBytes: buffer_bytes,
+        keepTrying: keep_trying,
         token: tokens ? () => this.#token(tokens.shift()) : token,
       }),
     );
@@ -89,6 +90,13 @@ class Player {
     (await this.#attempt()).refuse(null, { statusCode: status, headers: { "retry-after": retry_after } });
   }
 
+  async reject(hello) {
+    this.#peer = await this.#attempt();
+    this.#peer.emit("open");
+    await this.expect([hello]);
+    this.close(4003);
+  }
+
   async stall(stage) {
     const peer = await this.#attempt();
     if (stage === "welcome") peer.emit("open");
@@ -138,9 +146,13 @@ class Player {
     this.#receipts[name] = track(this.#client.publish("a", bytes ? padding(bytes) : data, { key, ephemeral }));
   }
 
+  refresh(name) {
+    this.#receipts[name] = track(this.#client.refreshToken());
+  }
+
   async result({ name, id = 0, duplicate = false, error = "" }) {
     const outcome = this.#receipts[name];
-    await this.#world.waitFor("a publish to end", () => outcome.done);
+    await this.#world.waitFor("a call to end", () => outcome.done);
     const got = [outcome.value?.id ?? 0, outcome.value?.duplicate ?? false, codeOf(outcome.error)];
     assert.deepEqual(got, [id, duplicate, error]);
   }
@@ -204,6 +216,7 @@ for (const file of files) {
     const { about, options = {}, steps } = JSON.parse(readFileSync(new URL(file, folder), "utf8"));
     const world = simulate(t);
     const player = new Player(world, options);
+    await settle();
     for (const [index, { takes: [least, most] = [0, 0], ...step }] of [...steps, { quiet: 0 }].entries()) {
       const began = world.clock.now;
       try {

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { setImmediate as settle } from "node:timers/promises";
 import FakeTimers from "@sinonjs/fake-timers";
+import { connect } from "../../../internal/jsclient/client.js";
 
 export { settle };
 
@@ -85,6 +86,14 @@ export function simulate(t) {
   }
 
   return { clock, relay, waitFor, accept, pass };
+}
+
+/** Returns a simulation with a `client` that is connected to its `peer`. */
+export async function connected(t, options, address = "relay.invalid") {
+  const world = simulate(t);
+  const connecting = connect(address, { WebSocket: world.relay.WebSocket, ...options });
+  const [{ peer }, client] = await Promise.all([world.accept(), connecting]);
+  return { ...world, peer, client };
 }
 
 /** Runs a call in the background. Its outcome appears in the result. */

@@ -65,3 +65,26 @@ test("a tab whose new token has other rights leaves, and the others keep theirs"
   );
   assert.deepEqual([staying.heard, moving.heard], [["WELCOME"], ["WELCOME", 1013]]);
 });
+
+const rights = (room) => ({ subscribe: [room] });
+for (const [where, claimsFor] of [
+  ["in the claim gapless", (room) => ({ gapless: rights(room) })],
+  ["in a namespaced claim", (room) => ({ "https://example.com/relay": rights(room) })],
+  ["in a JSON string", (room) => ({ "custom:relay": JSON.stringify(rights(room)) })],
+  ["beside what changes", (room, minute) => ({ metadata: { seen: `12:0${minute}`, relay: rights(room) } })],
+]) {
+  test(`with rights ${where}, claims that change by the minute do not part tabs, but other rights do`, async (t) => {
+    const { relay, accept, openTab } = setUp(t);
+    const tokenFor = (room, minute) =>
+      tokenOf({ sub: "u", fva: [minute, -1], nonce: `n${minute}`, ...claimsFor(room, minute) });
+    const tabs = [openTab(tokenFor("a", 1)), openTab(tokenFor("a", 2))];
+    const { peer } = await accept();
+    await settle();
+    tabs[0].send({ type: "AUTH", ref: 1, token: tokenFor("a", 3) });
+    await settle();
+    peer.deliver(peer.frames.map(({ ref }) => ({ type: "OK", ref })));
+    assert.deepEqual([tabs[0].heard, tabs[1].heard, relay.sockets], [["WELCOME", "OK"], ["WELCOME"], 1]);
+    openTab(tokenFor("b", 3));
+    assert.equal(relay.sockets, 2);
+  });
+}
