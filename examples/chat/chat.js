@@ -4,6 +4,7 @@
 const RELAY = "http://127.0.0.1:7480";
 const TYPING_MS = 3000;
 const KEPT_MESSAGES = 200;
+const IMPORT_RETRY_MS = 2000;
 
 const room = `chat.${new URLSearchParams(location.search).get("room") || "lobby"}`;
 const $ = (selector) => document.querySelector(selector);
@@ -51,12 +52,24 @@ function enableForm(client) {
   $("button").disabled = false;
 }
 
+/** The client comes from the relay, which may be down. A browser remembers a failed import, so each has its own URL. */
+async function importClient() {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await import(`${RELAY}/v1/client.js?attempt=${attempt}`);
+    } catch (error) {
+      showState("connecting", error);
+      await new Promise((resolve) => setTimeout(resolve, IMPORT_RETRY_MS));
+    }
+  }
+}
+
 try {
-  const { connect } = await import(`${RELAY}/v1/client.js`);
-  const client = await connect(RELAY);
-  const events = await client.subscribe(room, { last: 50 });
+  const { connect } = await importClient();
+  const client = await connect(RELAY, { keepTrying: true });
   client.onState(showState);
   showState(client.state);
+  const events = await client.subscribe(room, { last: 50 });
   enableForm(client);
   for await (const { id, data } of events) {
     if (typeof data?.name !== "string") continue;

@@ -150,6 +150,7 @@ export function offerDrill(desk: Desk, reopen: (stream: string) => Promise<View>
     try {
       const view = await reopen(STREAM);
       view.ended.throwIfAborted();
+      if (!view.subscription) throw view.reader?.cause;
       await new Drill(view, story).perform(await desk.client());
     } catch (error) {
       story.conclude("failed", `Failed. ${explain(error)}`);

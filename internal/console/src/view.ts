@@ -30,11 +30,22 @@ export class View {
     readonly token: string,
   ) {}
 
-  /** Resolves once the start is fixed. A failure, then or later, ends the view. */
+  /** Resolves once the start is fixed or a first attempt to connect has failed. Only a final failure ends the view. */
   async open(start: (head: number) => void, show: (event: GaplessEvent) => void): Promise<void> {
     try {
-      this.reader = await connect(RELAY, { token: this.token, signal: this.ended, WebSocket: this.#WebSocket });
-      this.subscription = await this.reader.subscribe(this.patterns);
+      const options = { token: this.token, signal: this.ended, WebSocket: this.#WebSocket, keepTrying: true };
+      const reader = await connect(RELAY, options);
+      this.reader = reader;
+      const unreachable = new Promise((resolve) => reader.onState((state) => state === "connecting" && resolve(state)));
+      await Promise.race([this.#subscribe(reader, start, show), unreachable]);
+    } catch (error) {
+      this.end(error);
+    }
+  }
+
+  async #subscribe(reader: Client, start: (head: number) => void, show: (event: GaplessEvent) => void): Promise<void> {
+    try {
+      this.subscription = await reader.subscribe(this.patterns);
       this.ended.throwIfAborted();
       start(Number.parseInt(this.subscription.cursor, 10));
       this.#read(this.subscription, show).catch((error) => this.end(error));
