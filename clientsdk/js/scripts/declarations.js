@@ -129,7 +129,8 @@ export function breaks(was, is) {
     writeFiles(join(folder, "was"), sharpen(was.files));
     writeFiles(join(folder, "is"), sharpen(is.files));
     const { target, module, lib } = JSON.parse(readFileSync(join(root, "tsconfig.json"), "utf8")).compilerOptions;
-    const compilerOptions = { target, module, lib, types: [], strict: true, exactOptionalPropertyTypes: true };
+    const paths = { react: [join(root, "node_modules/@types/react/index.d.ts")] };
+    const compilerOptions = { target, module, lib, paths, types: [], strict: true, exactOptionalPropertyTypes: true };
     const project = { "package.json": '{"type":"module"}', "tsconfig.json": JSON.stringify({ compilerOptions }) };
     for (const [entry, file] of Object.entries(was.entries)) {
       project[file.replace(/\.d\.ts$/, ".ts")] = comparison(was, is, entry);

@@ -1,0 +1,122 @@
+import { useEffect } from "react";
+import type { Client, Patterns } from "./client.js";
+import { badRequest, GaplessError } from "./errors.js";
+import { type StateAndCause, useProvided } from "./react-client.js";
+import { useKeyedState, useLatest } from "./react-state.js";
+import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
+
+/** The start is read once for each set of patterns. The callbacks are those of the last render. */
+export type SubscriptionOptions = Omit<SubscribeOptions, "signal">;
+
+export interface EventsOptions extends SubscriptionOptions {
+  /** How many of the newest events to hold; the default is 1,000. */
+  keep?: number | undefined;
+}
+
+interface Listener<Data> {
+  options: SubscriptionOptions;
+  onEvent(event: GaplessEvent<Data>): unknown;
+}
+
+/**
+ * How far a component has read. React may stop an effect and start it again while it keeps the component's state, as
+ * StrictMode, Activity and hot reloading do. The next subscription then goes on from here, and repeats nothing.
+ */
+interface Progress {
+  cursor?: Cursor;
+}
+
+async function read<Data>(
+  client: Client,
+  patterns: Patterns,
+  progress: Progress,
+  listener: { readonly current: Listener<Data> },
+  report: (status: StateAndCause) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  const { options } = listener.current;
+  const onEphemeralLoss = () => listener.current.options.onEphemeralLoss?.();
+  const onCheckpoint = (cursor: Cursor) => {
+    if (signal.aborted) return;
+    progress.cursor = cursor;
+    return listener.current.options.onCheckpoint?.(cursor);
+  };
+  const after = progress.cursor ?? options.after;
+  const subscription = await client.subscribe<Data>(patterns, {
+    ...options,
+    after,
+    onCheckpoint,
+    onEphemeralLoss,
+    signal,
+  });
+  const forget = subscription.onState((state, cause) => report({ state, cause }));
+  try {
+    report({ state: subscription.state, cause: subscription.cause });
+    if (progress.cursor) onEphemeralLoss();
+    for await (const event of subscription) {
+      if (signal.aborted) return;
+      progress.cursor = subscription.cursor;
+      await listener.current.onEvent(event);
+    }
+    report({ state: "closed", cause: undefined });
+  } finally {
+    forget();
+    subscription.close();
+  }
+}
+
+const CONNECTING: StateAndCause = { state: "connecting", cause: undefined };
+
+/** Changes when a component must start over. It compares patterns by value, so they may be written inline. */
+function useKey(patterns: Patterns | null | undefined): string {
+  return JSON.stringify([useProvided().scope, [patterns].flat()]);
+}
+
+/**
+ * Calls `onEvent` with each event once, in order, and awaits it. Without patterns it does not subscribe.
+ * Returns the subscription's state, which is `closed` with a cause if it cannot go on.
+ */
+export function useSubscription<Data = unknown>(
+  patterns: Patterns | null | undefined,
+  onEvent: (event: GaplessEvent<Data>) => unknown,
+  options: SubscriptionOptions = {},
+): StateAndCause {
+  if (typeof onEvent !== "function") {
+    throw badRequest("useSubscription takes patterns, a function and options; for a list of events, call useEvents");
+  }
+  const { client, failure } = useProvided();
+  const key = useKey(patterns);
+  const [progress] = useKeyedState<Progress>(key, {});
+  const [status, setStatus] = useKeyedState(key, CONNECTING);
+  const latest = useLatest({ patterns, options, onEvent, setStatus });
+
+  useEffect(() => {
+    const { patterns, setStatus } = latest.current;
+    if (!client || patterns === null || patterns === undefined) return;
+    const life = new AbortController();
+    const report = (status: StateAndCause) => life.signal.aborted || setStatus(() => status);
+    read(client, patterns, progress, latest, report, life.signal).catch((cause: Error) => {
+      if (life.signal.aborted) return;
+      report({ state: "closed", cause });
+      // A fault in the application's own callback also belongs in its console and its error reports.
+      if (!(cause instanceof GaplessError)) throw cause;
+    });
+    return () => {
+      life.abort();
+      setStatus(() => CONNECTING);
+    };
+  }, [client, progress, latest]);
+
+  return failure || patterns === null || patterns === undefined ? { state: "closed", cause: failure } : status;
+}
+
+/** Returns a subscription's newest events, oldest first, with its state. Other patterns start a new list. */
+export function useEvents<Data = unknown>(
+  patterns: Patterns | null | undefined,
+  { keep = 1000, ...options }: EventsOptions = {},
+): StateAndCause & { events: readonly GaplessEvent<Data>[] } {
+  if (!(keep >= 1)) throw badRequest(`keep is ${keep}; use a number from 1 up`);
+  const [events, setEvents] = useKeyedState<readonly GaplessEvent<Data>[]>(useKey(patterns), []);
+  const add = (event: GaplessEvent<Data>) => setEvents((held) => [...held, event].slice(-keep));
+  return { ...useSubscription(patterns, add, options), events };
+}

@@ -1,0 +1,4 @@
+"use client";
+
+export { GaplessProvider, type ProviderProps, type StateAndCause, useClient, useClientState } from "./react-client.js";
+export { type EventsOptions, type SubscriptionOptions, useEvents, useSubscription } from "./react-subscription.js";
