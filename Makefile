@@ -4,7 +4,7 @@ PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
 
-.PHONY: help build bundle test-js test test-api test-slow test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-api test-package test-slow test-interop record torture fuzz bench lint cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ $(JS_PACKAGES): $(JS)/package-lock.json
 test-api: $(JS_PACKAGES) ## Check that no exported Go name or TypeScript declaration of a release has broken
 	go test -count=1 -tags release -run 'TestAPI|TestRecord$$' ./integration
 	node --test $(JS)/test/declarations.test.js
+
+test-package: $(JS_PACKAGES) ## Test the npm package as packed, and under Vite with React, Vue and Svelte
+	npm --prefix $(JS) run test:package
 
 # Without the race detector, which multiplies the memory that these tests measure.
 test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)

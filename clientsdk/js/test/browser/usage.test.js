@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   dev,
@@ -7,8 +7,6 @@ import {
   nodeClient,
   openPage,
   root,
-  run,
-  scratch,
   startSite,
   test,
   together,
@@ -25,45 +23,7 @@ async function collect(events, count = Infinity) {
   return ids;
 }
 
-const TYPED_USE = `
-import { connect, GaplessError, type State } from "@gapless-relay/client";
-import { sharedSocket } from "@gapless-relay/client/shared";
-import { countTabs } from "@gapless-relay/client/tabs";
-import "@gapless-relay/client/worker";
-
-for (const socket of [WebSocket, sharedSocket()]) {
-  const client = await connect("/", { WebSocket: socket, token: async () => "" });
-  const state: State = client.state;
-  for await (const event of await client.subscribe<{ id: number }>("a")) {
-    // @ts-expect-error data has the type that was given
-    event.data.name;
-  }
-}
-const count: number = countTabs("a").count;
-const code: string = new GaplessError("closed", "").code;
-`;
-
 together("using the client", () => {
-  test("the packed package, installed in an empty folder, type-checks and runs the docs' example", async () => {
-    const [cwd, source] = [join(scratch, "app"), join(root, "clientsdk/js")];
-    const npm = (cwd, ...args) => run("npm", [...args, "--silent"], { cwd, shell: process.platform === "win32" });
-    mkdirSync(cwd);
-    writeFileSync(join(cwd, "package.json"), '{"type":"module"}');
-    const file = await npm(source, "pack", "--pack-destination", cwd);
-    const helpers = ["ws", "@types/ws"].map((name) => join(source, "node_modules", name));
-    await npm(cwd, "install", "--offline", "--no-audit", "--ignore-scripts", `./${file}`, ...helpers);
-
-    const [, example] = /```js\r?\n(.*?)```/s.exec(read("docs/js-client.md"));
-    for (const name of ["example.ts", "example.js"])
-      writeFileSync(join(cwd, name), example.replace("localhost:7480", dev.url));
-    writeFileSync(join(cwd, "typed.ts"), TYPED_USE);
-    const tsc = join(source, "node_modules/typescript/bin/tsc");
-    await run(process.execPath, [tsc, "--noEmit", "--strict", "--module", "nodenext", "example.ts", "typed.ts"], {
-      cwd,
-    });
-    assert.equal(await run(process.execPath, ["example.js"], { cwd }), 'orders.eu {"id":7}');
-  });
-
   test("the chat example shows typing, then the message as text, and history to a newcomer", async (t) => {
     const site = await startSite(t, {
       "/": read("examples/chat/index.html"),
