@@ -74,8 +74,10 @@ func closeWhileBusy(address, last string, wantCode uint16) error {
 	} else if len(payload) < 2 || binary.BigEndian.Uint16(payload) != wantCode {
 		return fmt.Errorf("the close frame holds %q, want the code %d", payload, wantCode)
 	}
-	if rest, err := io.ReadAll(r); len(rest) > 0 || err != nil {
-		return fmt.Errorf("the close frame was followed by %.40q, %v; want the end", rest, err)
+	if rest, err := io.ReadAll(r); len(rest) > 0 {
+		return fmt.Errorf("the close frame was followed by %.40q, want the end", rest)
+	} else if err != nil {
+		return fmt.Errorf("the socket did not end cleanly after the close frame: %w", err)
 	}
 	return nil
 }
