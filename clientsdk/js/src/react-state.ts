@@ -9,12 +9,21 @@ export function useLatest<T>(value: T): { readonly current: T } {
   return latest;
 }
 
-/** State that goes back to `initial` in the very render in which `key` changes. A change for another key is ignored. */
-export function useKeyedState<T>(key: unknown, initial: T): [T, (change: (value: T) => T) => void] {
-  const [held, setHeld] = useState({ key, value: initial });
-  if (held.key !== key) setHeld({ key, value: initial });
-  return [
-    held.key === key ? held.value : initial,
-    (change) => setHeld((last) => (last.key === key ? { key, value: change(last.value) } : last)),
-  ];
+/** Returns the same value until `key` changes, and then takes `fresh`. Unlike a memo, React never discards it. */
+export function usePerKey<T>(key: string, fresh: T): T {
+  const [held, setHeld] = useState({ key, value: fresh });
+  if (held.key === key) return held.value;
+  setHeld({ key, value: fresh });
+  return fresh;
+}
+
+/**
+ * State that is `initial` again in the very render in which `key` changes, even to an earlier one. The value is not
+ * reset during that render, since React would undo this if a less urgent update were queued. It just stops counting.
+ */
+export function useKeyedState<T>(key: string, initial: T): [T, (change: (value: T) => T) => void] {
+  const period = usePerKey(key, {});
+  const [held, setHeld] = useState({ period, value: initial });
+  const valueIn = (state: typeof held) => (state.period === period ? state.value : initial);
+  return [valueIn(held), (change) => setHeld((last) => ({ period, value: change(valueIn(last)) }))];
 }

@@ -2,7 +2,7 @@ import { useEffect } from "react";
 import type { Client, Patterns } from "./client.js";
 import { badRequest, GaplessError } from "./errors.js";
 import { type StateAndCause, useProvided } from "./react-client.js";
-import { useKeyedState, useLatest } from "./react-state.js";
+import { useKeyedState, useLatest, usePerKey } from "./react-state.js";
 import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
 
 /** The start is read once for each set of patterns. The callbacks are those of the last render. */
@@ -86,7 +86,7 @@ export function useSubscription<Data = unknown>(
   }
   const { client, failure } = useProvided();
   const key = useKey(patterns);
-  const [progress] = useKeyedState<Progress>(key, {});
+  const progress = usePerKey<Progress>(key, {});
   const [status, setStatus] = useKeyedState(key, CONNECTING);
   const latest = useLatest({ patterns, options, onEvent, setStatus });
 
