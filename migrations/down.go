@@ -9,6 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
 
 // ErrHasEvents is returned by [Down] when it would destroy events.
@@ -20,7 +22,11 @@ const outboxVersion = 4
 // Down removes the whole schema, or nothing. Unless forced, it refuses with [ErrHasEvents]
 // while the log or the outbox holds any.
 func Down(ctx context.Context, databaseURL string, force bool) (Change, error) {
-	return migrate(ctx, databaseURL, func(ctx context.Context, tx pgx.Tx, before Status) (Change, error) {
+	database, err := pgconfig.Parse(databaseURL)
+	if err != nil {
+		return Change{}, err
+	}
+	return migrate(ctx, database, func(ctx context.Context, tx pgx.Tx, before Status) (Change, error) {
 		from, err := objectsVersion(ctx, tx, before)
 		if err != nil || from == 0 {
 			return Change{}, err

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // A released migration is never edited: add another.
@@ -41,8 +42,8 @@ type action func(ctx context.Context, tx pgx.Tx, before Status) (Change, error)
 // migrate runs an action while no other admin does. All of it is one transaction:
 // that works through a pooler, never leaves half a schema, and lets no role use
 // what default privileges give it before that is taken away again.
-func migrate(ctx context.Context, databaseURL string, run action) (change Change, err error) {
-	err = transact(ctx, databaseURL, migrationLimit, func(ctx context.Context, tx pgx.Tx) error {
+func migrate(ctx context.Context, database *pgxpool.Config, run action) (change Change, err error) {
+	err = transact(ctx, database, migrationLimit, func(ctx context.Context, tx pgx.Tx) error {
 		if err := takeLock(ctx, tx); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gapless-relay/gapless/internal/pgtest"
 )
@@ -36,6 +37,14 @@ func connect(t *testing.T, address string) *database {
 	}
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return &database{t, address, conn}
+}
+
+func (d *database) config() *pgxpool.Config {
+	config, err := pgxpool.ParseConfig(d.url)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	return config
 }
 
 func (d *database) try(sql string) error {

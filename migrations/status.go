@@ -7,7 +7,13 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
+
+// ErrNeedsUp ends each error of [Status.Usable] that [Up] would mend.
+var ErrNeedsUp = errors.New("run `gapless migrate up`")
 
 // A Status compares a database's schema with this release's.
 type Status struct {
@@ -28,8 +34,17 @@ type Status struct {
 }
 
 // Inspect reads the schema's status. It changes nothing.
-func Inspect(ctx context.Context, databaseURL string) (status Status, err error) {
-	err = transact(ctx, databaseURL, inspectLimit, func(ctx context.Context, tx pgx.Tx) error {
+func Inspect(ctx context.Context, databaseURL string) (Status, error) {
+	database, err := pgconfig.Parse(databaseURL)
+	if err != nil {
+		return Status{}, err
+	}
+	return InspectConfig(ctx, database)
+}
+
+// InspectConfig is [Inspect] for a database given as a pool's configuration. It opens a connection of its own.
+func InspectConfig(ctx context.Context, database *pgxpool.Config) (status Status, err error) {
+	err = transact(ctx, database, inspectLimit, func(ctx context.Context, tx pgx.Tx) error {
 		status, err = inspect(ctx, tx)
 		return err
 	})
@@ -82,13 +97,12 @@ func (s Status) Usable() error {
 	case s.unfit != nil:
 		return s.unfit
 	case s.rowsMissing:
-		return errors.New("the gapless schema lacks its own rows, as after a restore of `pg_dump --schema-only`; " +
-			"restore its data too, or run `gapless migrate up` with the same --database-url to start an empty log")
+		return fmt.Errorf("the gapless schema lacks its own rows, as after a restore of `pg_dump --schema-only`; "+
+			"restore its data too, or to start an empty log %w", ErrNeedsUp)
 	case s.Version == 0:
-		return errors.New("the database has no gapless schema; run `gapless migrate up` with the same --database-url")
+		return fmt.Errorf("the database has no gapless schema; %w", ErrNeedsUp)
 	case s.Version < s.Latest:
-		return fmt.Errorf("the schema is too old, at version %d where this release needs %d; run `gapless migrate up` with the same --database-url",
-			s.Version, s.Latest)
+		return fmt.Errorf("the schema is too old, at version %d where this release needs %d; %w", s.Version, s.Latest, ErrNeedsUp)
 	case s.oldestVersion > s.Latest:
 		return fmt.Errorf("the schema is too new, at version %d where this release knows %d; upgrade gapless to %s or later",
 			s.Version, s.Latest, s.oldestRelease)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
@@ -44,13 +45,8 @@ func sqlState(err error) string {
 
 // transact commits work, under our own timeouts in place of the server's. While
 // work cannot get a lock, it is rolled back and run again after a pause.
-func transact(ctx context.Context, databaseURL string, limit time.Duration, work func(context.Context, pgx.Tx) error) error {
-	config, err := pgconfig.ParseForCommand(databaseURL)
-	if err != nil {
-		return err
-	}
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // no prepared statements, for poolers
-	s := session{config: config.ConnConfig, limit: limit}
+func transact(ctx context.Context, database *pgxpool.Config, limit time.Duration, work func(context.Context, pgx.Tx) error) error {
+	s := session{config: pgconfig.ForCommand(database), limit: limit}
 	defer s.close(ctx)
 
 	var inUse error
@@ -74,13 +70,13 @@ func transact(ctx context.Context, databaseURL string, limit time.Duration, work
 
 // A session is one connection, which is made again if the server ends it.
 type session struct {
-	config *pgx.ConnConfig
+	config *pgxpool.Config
 	limit  time.Duration
 	conn   *pgx.Conn
 }
 
 func (s *session) try(ctx context.Context, work func(context.Context, pgx.Tx) error) error {
-	bounded, cancel := context.WithTimeout(ctx, pgconfig.ConnectBudget(&s.config.Config)+s.limit)
+	bounded, cancel := context.WithTimeout(ctx, pgconfig.ConnectBudget(&s.config.ConnConfig.Config)+s.limit)
 	defer cancel()
 	tx, err := s.begin(bounded)
 	if err != nil {
@@ -100,7 +96,7 @@ func (s *session) try(ctx context.Context, work func(context.Context, pgx.Tx) er
 func (s *session) begin(ctx context.Context) (tx pgx.Tx, err error) {
 	for range beginTries {
 		if s.conn == nil || s.conn.IsClosed() {
-			if s.conn, err = pgx.ConnectConfig(ctx, s.config); isServerTimeout(err) {
+			if s.conn, err = s.connect(ctx); isServerTimeout(err) {
 				continue
 			} else if err != nil {
 				return nil, err
@@ -112,6 +108,15 @@ func (s *session) begin(ctx context.Context) (tx pgx.Tx, err error) {
 		s.close(ctx)
 	}
 	return tx, err
+}
+
+func (s *session) connect(ctx context.Context) (*pgx.Conn, error) {
+	config, err := pgconfig.ForConnection(ctx, s.config)
+	if err != nil {
+		return nil, err
+	}
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec // no prepared statements, for poolers
+	return pgx.ConnectConfig(ctx, config)
 }
 
 // isServerTimeout recognises statement_timeout, idle_session_timeout and transaction_timeout.

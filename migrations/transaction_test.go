@@ -16,7 +16,7 @@ func TestAMigrationThatGetsNoLockNamesItsHolder(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	tries := 0
-	_, err := migrate(ctx, d.url, func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
+	_, err := migrate(ctx, d.config(), func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
 		if tries++; tries == 2 {
 			cancel()
 		}
@@ -68,7 +68,7 @@ func TestTheServersTimeoutsEndNoMigration(t *testing.T) {
 	d.up(Roles{})
 	d.exec(`BEGIN; SELECT gapless.publish('a', '1')`)
 	tries := 0
-	if _, err := migrate(t.Context(), d.url, func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
+	if _, err := migrate(t.Context(), d.config(), func(ctx context.Context, tx pgx.Tx, _ Status) (Change, error) {
 		if tries++; tries == 2 { // after a pause that outlasts idle_session_timeout
 			d.exec("COMMIT; SELECT pg_sleep(0.2)")
 		}

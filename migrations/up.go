@@ -5,13 +5,25 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
 
 // Up applies the migrations that the database lacks, all or none. It grants the
 // named roles what they need, and takes every other right in the schema away.
 // It is safe beside serving relays and beside another Up.
 func Up(ctx context.Context, databaseURL string, roles Roles) (Change, error) {
-	return migrate(ctx, databaseURL, func(ctx context.Context, tx pgx.Tx, before Status) (change Change, err error) {
+	database, err := pgconfig.Parse(databaseURL)
+	if err != nil {
+		return Change{}, err
+	}
+	return UpConfig(ctx, database, roles)
+}
+
+// UpConfig is [Up] for a database given as a pool's configuration. It opens a connection of its own.
+func UpConfig(ctx context.Context, database *pgxpool.Config, roles Roles) (Change, error) {
+	return migrate(ctx, database, func(ctx context.Context, tx pgx.Tx, before Status) (change Change, err error) {
 		if before.unfit != nil {
 			return change, before.unfit
 		}

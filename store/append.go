@@ -17,27 +17,29 @@ const writeProbeInterval = time.Second
 // runAppends keeps one append in flight. There is no timer: an idle node commits
 // at once, and a busy one batches whatever came during the last commit.
 func (s *Store) runAppends(ctx context.Context) {
-	w := writer{store: s}
-	recheck := time.AfterFunc(writeProbeInterval, s.appends.due.ring)
+	a := appender{store: s}
+	recheck := time.AfterFunc(writeProbeInterval, s.appends.due.Notify)
 	defer recheck.Stop()
-	for s.appends.due.wait(ctx) {
+	for s.appends.due.Wait(ctx) {
 		batch, owners := s.appends.take(s.config.BatchBytes)
 		if len(batch) > 0 {
-			if err := w.commit(ctx, batch); err != nil {
+			if err := a.commit(ctx, batch); err != nil {
 				failAll(append(batch, s.appends.abandon(owners)...), unavailable(err))
 			}
-		} else if w.probeRows != nil {
-			w.probe(ctx)
+		} else if a.probeRows != nil {
+			a.probe(ctx)
 		}
-		if w.probeRows != nil {
+		if a.probeRows != nil {
 			recheck.Reset(writeProbeInterval)
 		}
 	}
 	failAll(s.appends.close(), errUnavailable)
 }
 
-// A writer numbers its calls, so that the database knows a repeated one.
-type writer struct {
+// An appender commits one batch at a time. A call whose reply is lost may have
+// committed, and events without keys would be doubled by a plain retry. So it numbers
+// its calls, and the database answers a repeated one from the receipt that it kept.
+type appender struct {
 	store *Store
 	seq   int64
 	// probeRows is set from when an append has failed until a write works.
@@ -45,28 +47,28 @@ type writer struct {
 }
 
 // commit stores and answers the batch. On an error it has answered nothing.
-func (w *writer) commit(ctx context.Context, batch []Append) error {
-	taken := map[streamKey]holder{}
+func (a *appender) commit(ctx context.Context, batch []Append) error {
+	taken := map[streamKey]keyOwner{}
 	// Every round but the last learns a key, so the loop ends.
 	for {
 		p := newPlan(batch, taken)
 		if len(p.rows) == 0 {
-			p.settle(batch, 0, 0)
+			p.answer(batch, 0, 0)
 			return nil
 		}
-		r, err := w.call(ctx, p.rows)
+		r, err := a.call(ctx, p.rows)
 		if err != nil {
 			return err
 		}
 		if r.ts.Valid {
-			w.store.follower.offer(r.prev, p.events(r.prev.ID, r.ts.Int64))
-			p.settle(batch, r.prev.ID, r.ts.Int64)
-			w.store.hintDue.ring()
+			a.store.follower.offer(r.prev, p.events(r.prev.ID, r.ts.Int64))
+			p.answer(batch, r.prev.ID, r.ts.Int64)
+			a.store.hintDue.Notify()
 			return nil
 		}
 		for i, n := range r.takenRows {
 			row := p.rows[n-1]
-			taken[streamKey{row.Stream, row.Key}] = holder{protocol.Cursor{ID: r.takenIDs[i], TS: r.takenTSs[i]}, r.takenDigests[i]}
+			taken[streamKey{row.Stream, row.Key}] = keyOwner{protocol.Cursor{ID: r.takenIDs[i], TS: r.takenTSs[i]}, r.takenDigests[i]}
 		}
 	}
 }
@@ -78,16 +80,16 @@ type appendResult struct {
 	takenDigests                  [][]byte
 }
 
-func (w *writer) call(ctx context.Context, rows []*Entry) (r appendResult, err error) {
-	s, began := w.store, time.Now()
-	w.seq++
+func (a *appender) call(ctx context.Context, rows []*Entry) (r appendResult, err error) {
+	s, began := a.store, time.Now()
+	a.seq++
 	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
 		SQL:  `CALL gapless.append($1, $2, $3, $4, $5, $6)`,
-		Args: append([]any{s.node, w.seq}, columns(rows)...),
+		Args: append([]any{s.node, a.seq}, columns(rows)...),
 		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.takenRows, &r.takenIDs, &r.takenTSs, &r.takenDigests},
 	})
 	if err != nil || r.ts.Valid { // a call that only met taken keys has stored nothing
-		w.noteWrite(rows, err)
+		a.noteWrite(rows, err)
 	}
 	if err == nil && r.ts.Valid && s.config.OnCommit != nil {
 		s.config.OnCommit(len(rows), time.Since(began))
@@ -97,25 +99,25 @@ func (w *writer) call(ctx context.Context, rows []*Entry) (r appendResult, err e
 
 // probe inserts rows and takes them back. A node that is out of service gets no
 // publish that could show that it has recovered.
-func (w *writer) probe(ctx context.Context) {
-	_, err := w.store.lanes.append.RunUntil(ctx, pgpool.Query{
-		SQL: `CALL gapless.try_append($1, $2, $3, $4)`, Args: columns(w.probeRows), Into: []any{nil},
+func (a *appender) probe(ctx context.Context) {
+	_, err := a.store.lanes.append.RunUntil(ctx, pgpool.Query{
+		SQL: `CALL gapless.try_append($1, $2, $3, $4)`, Args: columns(a.probeRows), Into: []any{nil},
 	}, func(silence time.Duration) bool { return silence >= pgpool.Silence })
 	if !errors.Is(err, pgpool.ErrSilent) { // which would hide a cause that is known
-		w.noteWrite(w.probeRows, err)
+		a.noteWrite(a.probeRows, err)
 	}
 }
 
-func (w *writer) noteWrite(rows []*Entry, err error) {
+func (a *appender) noteWrite(rows []*Entry, err error) {
 	switch {
 	case err == nil:
-		w.probeRows = nil
+		a.probeRows = nil
 	case isStorageFailure(err):
-		w.probeRows = rows // a smaller row might fit where these did not
+		a.probeRows = rows // a smaller row might fit where these did not
 	default:
-		w.probeRows = []*Entry{{Stream: "probe", Data: []byte("null")}}
+		a.probeRows = []*Entry{{Stream: "probe", Data: []byte("null")}}
 	}
-	w.store.noteWrite(&w.store.health.append, err)
+	a.store.noteWrite(&a.store.health.append, err)
 }
 
 func columns(rows []*Entry) []any {

@@ -174,7 +174,7 @@ func TestARepeatedCallStoresNothingAndALateOneIsRefused(t *testing.T) {
 	d := newDatabase(t)
 	s := d.open(Config{})
 	call := func(seq int64, data string) appendResult {
-		r, err := (&writer{store: s, seq: seq - 1}).call(t.Context(), []*Entry{new(entry("", data))})
+		r, err := (&appender{store: s, seq: seq - 1}).call(t.Context(), []*Entry{new(entry("", data))})
 		must(t, err)
 		return r
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -30,22 +31,23 @@ type outgoing struct {
 
 // An ephemeralQueue holds events on their way to other nodes.
 type ephemeralQueue struct {
-	due    bell
+	due    notify.Signal
 	lastID atomic.Int64
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// Guarded by mu.
 	waiting []outgoing
 	closed  bool
 }
 
-func newEphemeralQueue() *ephemeralQueue { return &ephemeralQueue{due: newBell()} }
+func newEphemeralQueue() *ephemeralQueue { return &ephemeralQueue{due: notify.New()} }
 
 func (q *ephemeralQueue) add(o outgoing) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
 		q.waiting = append(q.waiting, o)
-		q.due.ring()
+		q.due.Notify()
 	}
 	return !q.closed
 }
@@ -59,15 +61,15 @@ func (q *ephemeralQueue) takeAll(closing bool) []outgoing {
 }
 
 func (s *Store) runEphemerals(ctx context.Context) {
-	for s.ephemerals.due.wait(ctx) {
+	for s.ephemerals.due.Wait(ctx) {
 		for waiting := s.ephemerals.takeAll(false); len(waiting) > 0; {
-			if s.peers.alone() {
+			if !s.peers.hasPeers() {
 				finish(waiting)
 				break
 			}
 			message, n := packEphemerals(waiting, s.config.BatchBytes)
 			if s.broadcast(ctx, split(s.node, message)...) != nil && !s.Health().Reachable {
-				n = len(waiting) // while the database is away, they reach this node alone
+				n = len(waiting) // while the database is unreachable, they reach this node alone
 			}
 			finish(waiting[:n])
 			waiting = slices.Delete(waiting, 0, n)

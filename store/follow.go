@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -21,16 +22,22 @@ const (
 
 var everything, _ = protocol.ParsePatterns("*")
 
-// A follower hands the log to the sink in order. The table is the truth:
-// notifications and the node's own appends only spare it a wait or a read.
+// A follower hands the log to the sink in order, with no event left out.
+//
+// Events reach a node in two ways: its own appends, and those of other nodes and
+// of SQL. Delivering each as it is heard of would reorder them, and would lose
+// those whose notification is lost. So the follower keeps the id of the last
+// event that it delivered, and reads the table from there. A notification only
+// makes it read sooner. A batch of its own spares it the read if it directly
+// follows that id.
 type follower struct {
 	store *Store
 	own   chan ownBatch
-	due   bell
+	due   notify.Signal
 	// stopped is closed when there will be no more polls.
 	stopped chan struct{}
 
-	// The follower's own.
+	// Owned by run.
 	sink        Sink
 	head, floor protocol.Cursor
 	// target is the database's head as of targetAt, which the sink has yet to reach.
@@ -38,9 +45,10 @@ type follower struct {
 	targetAt   time.Time
 	surveyedAt time.Time
 
+	// mu guards the fields below, which CatchUp reads.
 	mu sync.Mutex
-	// freshAt is a time such that the sink has every event committed before it.
-	freshAt time.Time
+	// caughtUpAt is a time such that the sink has every event committed before it.
+	caughtUpAt time.Time
 	// polled is closed and replaced after each poll.
 	polled chan struct{}
 }
@@ -52,7 +60,7 @@ type ownBatch struct {
 
 func newFollower(s *Store) *follower {
 	return &follower{
-		store: s, own: make(chan ownBatch, ownBatches), due: newBell(), stopped: make(chan struct{}), polled: make(chan struct{}),
+		store: s, own: make(chan ownBatch, ownBatches), due: notify.New(), stopped: make(chan struct{}), polled: make(chan struct{}),
 	}
 }
 
@@ -62,14 +70,14 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 	f := s.follower
 	for {
 		f.mu.Lock()
-		fresh, polled := !f.freshAt.Before(asOf), f.polled
+		fresh, polled := !f.caughtUpAt.Before(asOf), f.polled
 		f.mu.Unlock()
 		if fresh {
 			return nil
 		}
 		if s.Health().Reachable {
-			f.due.ring()
-		} else if s.awayTooLong() {
+			f.due.Notify()
+		} else if s.outageExceeded() {
 			return errUnavailable
 		}
 		select {
@@ -83,17 +91,17 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 }
 
 func (f *follower) start(ctx context.Context, sink Sink) error {
-	var r reading // an empty page, for the log's bounds
+	var r pageResult // an empty page, for the log's bounds
 	if err := f.store.lanes.follow.Run(ctx, outageLimit, r.query(protocol.Query{Before: new(int64)})); err != nil {
 		return err
 	}
 	f.sink = sink
 	f.reset(r)
-	f.due.ring()
+	f.due.Notify()
 	return nil
 }
 
-func (f *follower) reset(r reading) {
+func (f *follower) reset(r pageResult) {
 	f.head, f.floor, f.targetAt = r.head, r.floor, time.Time{}
 	f.sink.Reset(f.head, f.floor)
 }
@@ -103,7 +111,7 @@ func (f *follower) offer(prev protocol.Cursor, events []protocol.Event) {
 	select {
 	case f.own <- ownBatch{prev, events}:
 	default:
-		f.due.ring()
+		f.due.Notify()
 	}
 }
 
@@ -114,7 +122,7 @@ func (f *follower) run(ctx context.Context) {
 	for {
 		select {
 		case batch := <-f.own:
-			f.takeOwn(batch)
+			f.deliverOwn(batch)
 			continue
 		case <-f.due:
 		case <-ticker.C:
@@ -122,18 +130,18 @@ func (f *follower) run(ctx context.Context) {
 			return
 		}
 		for range len(f.own) {
-			f.takeOwn(<-f.own)
+			f.deliverOwn(<-f.own)
 		}
 		f.poll(ctx)
 	}
 }
 
-func (f *follower) takeOwn(batch ownBatch) {
+func (f *follower) deliverOwn(batch ownBatch) {
 	if batch.prev == f.head {
 		f.deliver(batch.events)
 	} else {
 		// Another node came between, a poll was quicker, or the log was rewound.
-		f.due.ring()
+		f.due.Notify()
 	}
 }
 
@@ -156,7 +164,7 @@ type survey struct {
 // since a slow link would never finish a read that was begun again.
 func (f *follower) poll(ctx context.Context) {
 	s, began := f.store, time.Now()
-	var r reading
+	var r pageResult
 	q := r.query(protocol.Query{Patterns: everything, After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
@@ -177,7 +185,7 @@ func (f *follower) poll(ctx context.Context) {
 	s.noteRead(began, err)
 	if err != nil {
 		if pgpool.Code(err) != lockTimeout {
-			s.outbox.voidWatermark()
+			s.outbox.resetWatermark()
 		}
 		return
 	}
@@ -203,12 +211,12 @@ func (f *follower) wakeWaiters() {
 	f.polled = make(chan struct{})
 }
 
-func (f *follower) apply(r reading) {
+func (f *follower) apply(r pageResult) {
 	if f.head.ID >= r.floor.ID && (!r.afterTS.Valid || r.afterTS.Int64 != f.head.TS) {
 		f.store.log.Error("the log was rewound, by a restore or a failover to a standby that lagged; every client must resume",
 			"was", f.head, "now", r.head)
 		f.store.health.measure(func(figures *Health) { figures.Rewinds++ })
-		f.store.outbox.voidWatermark()
+		f.store.outbox.resetWatermark()
 		f.reset(r)
 		return
 	}
@@ -221,21 +229,21 @@ func (f *follower) apply(r reading) {
 	}
 	f.deliver(r.events())
 	if r.more {
-		f.due.ring()
+		f.due.Notify()
 	}
 }
 
-// noteProgress moves freshAt. Under steady load no poll may end at the head, so
+// noteProgress moves caughtUpAt. Under steady load no poll may end at the head, so
 // it is enough to pass a head that an earlier poll saw.
 func (f *follower) noteProgress(began time.Time, databaseHead int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
 	case f.head.ID >= databaseHead:
-		f.freshAt, f.targetAt = began, time.Time{}
+		f.caughtUpAt, f.targetAt = began, time.Time{}
 	case f.targetAt.IsZero():
 		f.target, f.targetAt = databaseHead, began
 	case f.head.ID >= f.target:
-		f.freshAt, f.target, f.targetAt = f.targetAt, databaseHead, began
+		f.caughtUpAt, f.target, f.targetAt = f.targetAt, databaseHead, began
 	}
 }

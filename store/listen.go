@@ -10,10 +10,13 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/gapless-relay/gapless/internal/lease"
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -32,12 +35,12 @@ var errNoProbe = errors.New("a test notification did not come back")
 type listener struct {
 	store  *Store
 	sink   Sink
-	config *pgx.ConnConfig
+	config *pgxpool.Config
 	// tried is closed once the first connection listens, or has failed to.
 	tried     chan struct{}
 	markTried func()
 
-	// The listener's own.
+	// Owned by run.
 	warned    bool
 	message   []byte // the ephemeral parts so far
 	nextPart  int
@@ -45,11 +48,14 @@ type listener struct {
 }
 
 func newListener(s *Store, sink Sink) (*listener, error) {
-	config, err := pgconfig.Parse(cmp.Or(s.config.NotifyURL, s.config.DatabaseURL))
-	if err != nil {
-		return nil, err
+	config := cmp.Or(s.config.NotifyDatabase, s.config.Database)
+	if s.config.NotifyDatabase == nil && s.config.NotifyURL != "" {
+		var err error
+		if config, err = pgconfig.Parse(s.config.NotifyURL); err != nil {
+			return nil, err
+		}
 	}
-	l := &listener{store: s, sink: sink, config: config.ConnConfig, tried: make(chan struct{})}
+	l := &listener{store: s, sink: sink, config: config, tried: make(chan struct{})}
 	l.markTried = sync.OnceFunc(func() { close(l.tried) })
 	return l, nil
 }
@@ -62,7 +68,7 @@ func (l *listener) run(ctx context.Context) {
 			return
 		}
 		l.setListening(false, err)
-		if !sleep(ctx, 250*time.Millisecond) {
+		if !notify.Sleep(ctx, 250*time.Millisecond) {
 			return
 		}
 	}
@@ -78,7 +84,7 @@ func (l *listener) setListening(listening bool, cause error) {
 		l.store.log.Warn("notifications do not arrive, since the listener cannot connect; retrying", "error", cause)
 	case !listening && !l.warned:
 		l.store.log.Warn("notifications do not arrive: events from other nodes and from SQL wait for a poll, and other nodes' ephemeral events are lost. "+
-			"Behind a transaction pooler such as PgBouncer, set --notify-url to the database's direct address", "error", cause)
+			"Behind a transaction pooler such as PgBouncer, set "+l.store.config.SettingNames.Of(setting.NotifyDatabase)+" to the database's direct address", "error", cause)
 	}
 	l.warned = !listening
 }
@@ -92,10 +98,10 @@ func (l *listener) listen(ctx context.Context) error {
 	defer pgpool.HangUp(conn)
 	l.markTried()
 	l.message, l.nextPart = nil, 0
-	l.store.follower.due.ring() // for the hints that were missed
+	l.store.follower.due.Notify() // for the hints that were missed
 
 	ctx, fail := context.WithCancelCause(ctx)
-	heard := newBell()
+	heard := notify.New()
 	var prober sync.WaitGroup
 	prober.Go(func() { fail(l.probe(ctx, heard)) })
 	defer prober.Wait()
@@ -106,13 +112,13 @@ func (l *listener) listen(ctx context.Context) error {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		if notification.Channel == wakeChannel && notification.Payload == "revoke" {
-			l.store.revocationsDue.ring()
+			l.store.revocationsDue.Notify()
 		} else if notification.Channel == wakeChannel {
-			l.store.outbox.due.ring()
+			l.store.outbox.due.Notify()
 		} else if n, ok := parseNotice(notification.Payload); ok && n.node != l.store.node {
 			l.handle(n)
 		} else if ok && n.kind == noticeProbe {
-			heard.ring()
+			heard.Notify()
 			if !claimed {
 				if err := l.claim(ctx, conn); err != nil {
 					return err
@@ -152,18 +158,18 @@ func (l *listener) claim(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // probe returns when this node's own notifications stop coming back.
-func (l *listener) probe(ctx context.Context, heard bell) error {
+func (l *listener) probe(ctx context.Context, heard notify.Signal) error {
 	for number := 0; ; number++ {
 		// If the probe cannot be sent, it says nothing about the listener.
 		if l.store.broadcast(ctx, notice{kind: noticeProbe, node: l.store.node, number: number}) == nil {
 			waiting, cancel := context.WithTimeout(ctx, probeTimeout)
-			back := heard.wait(waiting)
+			back := heard.Wait(waiting)
 			cancel()
 			if !back {
 				return errNoProbe
 			}
 		}
-		if !sleep(ctx, probeInterval) {
+		if !notify.Sleep(ctx, probeInterval) {
 			return nil
 		}
 	}
@@ -183,7 +189,7 @@ func (l *listener) handle(n notice) {
 			offer(peers.welcomes, n.node)
 		}
 	case noticeHint:
-		l.store.follower.due.ring()
+		l.store.follower.due.Notify()
 	case noticePart, noticeLastPart:
 		if events := l.assemble(n); len(events) > 0 {
 			l.sink.DeliverEphemeral(events)

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 )
 
@@ -84,7 +85,7 @@ func (s *Store) runHints(ctx context.Context) {
 		var n notice
 		select {
 		case <-s.hintDue:
-			if s.peers.alone() {
+			if !s.peers.hasPeers() {
 				continue
 			}
 			n = notice{kind: noticeHint, node: s.node}
@@ -94,6 +95,6 @@ func (s *Store) runHints(ctx context.Context) {
 			return
 		}
 		_ = s.broadcast(ctx, n) // their next poll makes up for a lost one
-		sleep(ctx, hintPause)
+		notify.Sleep(ctx, hintPause)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -23,7 +24,7 @@ const (
 // once. Each looks only past its own watermark, which the schema explains.
 type outbox struct {
 	store *Store
-	due   bell
+	due   notify.Signal
 
 	// Owned by run.
 	head     int64 // after the previous batch of a backlog, or else 0
@@ -32,8 +33,8 @@ type outbox struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	mark watermark
-	// void is set if the next drain must not trust the watermark.
-	void      bool
+	// markStale is set if the next drain must not trust the watermark.
+	markStale bool
 	drainedAt time.Time
 }
 
@@ -44,20 +45,20 @@ type watermark struct {
 	afterSeq, throughSeq int64
 }
 
-func newOutbox(s *Store) *outbox { return &outbox{store: s, due: newBell()} }
+func newOutbox(s *Store) *outbox { return &outbox{store: s, due: notify.New()} }
 
-// voidWatermark is called when the server may have lost transactions, and so give their ids out again.
-func (o *outbox) voidWatermark() {
+// resetWatermark is called when the server may have lost transactions, and so give their ids out again.
+func (o *outbox) resetWatermark() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.void = true
+	o.markStale = true
 }
 
 func (o *outbox) run(ctx context.Context) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
-		if pause := o.drain(ctx); pause > 0 && !sleep(ctx, pause) {
+		if pause := o.drain(ctx); pause > 0 && !notify.Sleep(ctx, pause) {
 			return
 		}
 		select {
@@ -77,8 +78,8 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		rows = sharedDrainRows
 	}
 	o.mu.Lock()
-	if o.void {
-		o.mark, o.void = watermark{}, false
+	if o.markStale {
+		o.mark, o.markStale = watermark{}, false
 	}
 	mark := o.mark
 	o.mu.Unlock()
@@ -102,9 +103,9 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	}
 	o.head = 0
 	if taken > 0 {
-		s.follower.due.ring()
-		s.hintDue.ring()
-		o.due.ring()
+		s.follower.due.Notify()
+		s.hintDue.Notify()
+		o.due.Notify()
 	}
 	switch {
 	case backlog && taken == 0:
@@ -134,7 +135,7 @@ func (o *outbox) noteFailure(ctx context.Context, err error) {
 	if isStorageFailure(err) || code == readOnly {
 		s.noteWrite(&s.health.drain, err)
 	} else if code != lockTimeout {
-		o.voidWatermark()
+		o.resetWatermark()
 	}
 	// A broken connection is for the follower to report, if it lasts.
 	if code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
@@ -154,7 +155,7 @@ func (o *outbox) noteAge(waited *time.Duration) {
 // makes sure that no row waits behind the watermark.
 func (o *outbox) watch(ctx context.Context) {
 	lane := o.store.lanes.upkeep
-	for checkedAt := time.Now(); sleep(ctx, time.Second); {
+	for checkedAt := time.Now(); notify.Sleep(ctx, time.Second); {
 		o.mu.Lock()
 		mark, stuck := o.mark, time.Since(o.drainedAt) > time.Second
 		o.mu.Unlock()
@@ -177,6 +178,6 @@ func (o *outbox) check(ctx context.Context, mark []any) {
 	var missed bool
 	err := o.store.lanes.upkeep.Run(ctx, outageLimit, pgpool.Query{SQL: `SELECT gapless.outbox_missed($1, $2, $3)`, Args: mark, Into: []any{&missed}})
 	if err == nil && missed {
-		o.voidWatermark()
+		o.resetWatermark()
 	}
 }

@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// surveyLife is how long a node goes by the list of lease holders that it last read.
-	surveyLife = time.Second
-	// mostWelcomes bounds both the welcomes that a node owes and those that it remembers.
-	mostWelcomes = 64
+	// surveyTTL is how long a node goes by the list of lease holders that it last read.
+	surveyTTL = time.Second
+	// maxWelcomes bounds both the welcomes that a node owes and those that it remembers.
+	maxWelcomes = 64
 )
 
 // peers decides whether a node is alone, and so need not notify anyone.
 //
-// A wrong yes loses ephemeral events, so it takes two kinds of proof. A recent
+// To think so wrongly loses ephemeral events, so it takes two kinds of proof. A recent
 // survey must show no lease but the node's own. And the node must have listened
 // for longer than the time between probes, and heard nobody: a node of v0.1.0
 // holds no lease, nor does one that cannot write.
@@ -41,14 +41,17 @@ type peers struct {
 }
 
 func newPeers(node int64) *peers {
-	return &peers{node: node, welcomesDue: make(chan int64, mostWelcomes), welcomes: make(chan int64, mostWelcomes)}
+	return &peers{node: node, welcomesDue: make(chan int64, maxWelcomes), welcomes: make(chan int64, maxWelcomes)}
 }
 
-func (p *peers) alone() bool {
+// hasPeers reports whether another node may be listening.
+func (p *peers) hasPeers() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.holders) == 1 && p.holders[0] == p.node && time.Since(p.surveyedAt) < surveyLife &&
-		!p.listeningSince.IsZero() && time.Since(p.listeningSince) > probeInterval+time.Second && time.Since(p.heardAt) > lease.Term
+	onlyLease := len(p.holders) == 1 && p.holders[0] == p.node && time.Since(p.surveyedAt) < surveyTTL
+	listenedLongEnough := !p.listeningSince.IsZero() && time.Since(p.listeningSince) > probeInterval+time.Second
+	heardAnother := time.Since(p.heardAt) <= lease.Term
+	return !onlyLease || !listenedLongEnough || heardAnother
 }
 
 func (p *peers) figures() (listening bool, others int) {
@@ -101,9 +104,9 @@ func (s *Store) join(ctx context.Context, listener *listener, own *lease.Lease) 
 		return
 	}
 	_ = own.Renew(ctx) // a node with no lease is still known by its probes
-	stale := time.After(surveyLife)
+	stale := time.After(surveyTTL)
 	// A node may act on its own lease for a little longer than it lasts.
-	awaited, err := own.Holders(ctx, 2*surveyLife)
+	awaited, err := own.Holders(ctx, 2*surveyTTL)
 	known := err == nil && awaited != nil
 	for welcomer := s.node; ; {
 		awaited = slices.DeleteFunc(awaited, func(node int64) bool { return node == welcomer })

@@ -18,7 +18,7 @@ func TestANodeIsAloneOnlyOnEveryProof(t *testing.T) {
 		"another lease":        {func(p *peers) { p.noteSurvey(time.Now(), []int64{self, other}) }, false},
 		"no lease of its own":  {func(p *peers) { p.noteSurvey(time.Now(), []int64{other}) }, false},
 		"the table is locked":  {func(p *peers) { p.noteSurvey(time.Now(), nil) }, false},
-		"a stale survey":       {func(*peers) { time.Sleep(surveyLife) }, false},
+		"a stale survey":       {func(*peers) { time.Sleep(surveyTTL) }, false},
 		"a node with no lease": {(*peers).noteHeard, false},
 		"it cannot hear":       {func(p *peers) { p.noteListening(false) }, false},
 		"it could not hear":    {func(p *peers) { p.noteListening(false); p.noteListening(true) }, false},
@@ -30,7 +30,7 @@ func TestANodeIsAloneOnlyOnEveryProof(t *testing.T) {
 			time.Sleep(lease.Term + time.Second)
 			p.noteSurvey(time.Now(), []int64{self})
 			c.change(p)
-			equal(t, name, p.alone(), c.alone)
+			equal(t, name, !p.hasPeers(), c.alone)
 		})
 	}
 }
@@ -38,9 +38,9 @@ func TestANodeIsAloneOnlyOnEveryProof(t *testing.T) {
 func TestANodeIsNotAloneOnceAnotherHasStarted(t *testing.T) {
 	d := newDatabase(t)
 	first := d.start(Config{})
-	eventually(t, "the first to be alone", first.peers.alone)
+	eventually(t, "the first to be alone", func() bool { return !first.peers.hasPeers() })
 	second := d.start(Config{})
-	equal(t, "alone", first.peers.alone(), false)
+	equal(t, "has peers", first.peers.hasPeers(), true)
 	eventually(t, "each to count the other", func() bool { return first.Health().Peers == 1 && second.Health().Peers == 1 })
 	second.Close()
 	eventually(t, "its lease to end", func() bool { return first.Health().Peers == 0 })
@@ -49,9 +49,9 @@ func TestANodeIsNotAloneOnceAnotherHasStarted(t *testing.T) {
 func TestLockedLeasesStopNoReadOrWrite(t *testing.T) {
 	d := newDatabase(t)
 	n := d.start(Config{})
-	eventually(t, "the node to be alone", n.peers.alone)
+	eventually(t, "the node to be alone", func() bool { return !n.peers.hasPeers() })
 	d.session().exec(`BEGIN; LOCK TABLE gapless.leases`)
-	eventually(t, "the node to doubt it", func() bool { return !n.peers.alone() })
+	eventually(t, "the node to doubt it", func() bool { return n.peers.hasPeers() })
 	must(t, n.publish(entry("", "1")).err)
 	equal(t, "delivered, and reachable", len(n.caughtUp()) == 1 && n.Health().Reachable, true)
 }

@@ -9,8 +9,8 @@ import (
 
 type streamKey struct{ stream, key string }
 
-// A holder is the stored event that a key belongs to.
-type holder struct {
+// A keyOwner is the stored event that a key belongs to.
+type keyOwner struct {
 	at     protocol.Cursor
 	digest []byte
 }
@@ -23,25 +23,35 @@ func (e *Entry) digest() []byte {
 	return h.Sum(nil)
 }
 
-// A plan decides the fate of each entry in a batch, given the keys that are
-// known to be taken. If the database knows of more, the batch is planned again.
+// A plan sorts a batch's entries into rows to store, duplicates and conflicts.
+//
+// Looking every key up first would cost a round trip for each batch, though most
+// have no repeat. So the first plan assumes that no key is taken. If one is, the
+// database stores nothing and returns its owner, and the batch is planned again.
 type plan struct {
 	rows []*Entry // to be stored, in order
-	// receipts has one for each entry of the batch. Until the rows are stored,
-	// one that has no TS holds a row's number in place of an id.
-	receipts  []Receipt
-	conflicts map[int]error // by the append's place in the batch
+	// placements has one for each entry of the batch.
+	placements []placement
+	conflicts  map[int]error // by the append's place in the batch
 
-	taken map[streamKey]holder
+	taken map[streamKey]keyOwner
 	rowOf map[streamKey]int
 }
 
-func newPlan(batch []Append, taken map[streamKey]holder) *plan {
+// A placement says where an entry's event is, or will be.
+type placement struct {
+	// stored is the event's place if it was in the log already. Otherwise row is its index in plan.rows.
+	stored    *protocol.Cursor
+	row       int
+	duplicate bool
+}
+
+func newPlan(batch []Append, taken map[streamKey]keyOwner) *plan {
 	p := &plan{
-		rows:     make([]*Entry, 0, len(batch)),
-		receipts: make([]Receipt, 0, len(batch)),
-		taken:    taken,
-		rowOf:    make(map[streamKey]int, len(batch)),
+		rows:       make([]*Entry, 0, len(batch)),
+		placements: make([]placement, 0, len(batch)),
+		taken:      taken,
+		rowOf:      make(map[streamKey]int, len(batch)),
 	}
 	for i, a := range batch {
 		firstRow := len(p.rows)
@@ -60,22 +70,22 @@ func newPlan(batch []Append, taken map[streamKey]holder) *plan {
 	return p
 }
 
-// add gives the entry a receipt, and reports whether its key allows it.
+// add places the entry, and reports whether its key allows it.
 func (p *plan) add(entry *Entry) bool {
 	if entry.Key != "" {
 		key := streamKey{entry.Stream, entry.Key}
 		if held, ok := p.taken[key]; ok {
-			p.receipts = append(p.receipts, Receipt{Cursor: held.at, Duplicate: true})
+			p.placements = append(p.placements, placement{stored: new(held.at), duplicate: true})
 			return bytes.Equal(held.digest, entry.digest())
 		}
 		if row, ok := p.rowOf[key]; ok {
-			p.receipts = append(p.receipts, Receipt{Cursor: protocol.Cursor{ID: int64(row + 1)}, Duplicate: true})
+			p.placements = append(p.placements, placement{row: row, duplicate: true})
 			return p.rows[row].From == entry.From && bytes.Equal(p.rows[row].Data, entry.Data)
 		}
 		p.rowOf[key] = len(p.rows)
 	}
+	p.placements = append(p.placements, placement{row: len(p.rows)})
 	p.rows = append(p.rows, entry)
-	p.receipts = append(p.receipts, Receipt{Cursor: protocol.Cursor{ID: int64(len(p.rows))}})
 	return true
 }
 
@@ -91,14 +101,15 @@ func (p *plan) withdraw(place, firstRow int, conflict error) {
 	p.conflicts[place] = conflict
 }
 
-// settle answers the batch, once the rows are stored after prevID at ts.
-func (p *plan) settle(batch []Append, prevID, ts int64) {
-	for i := range p.receipts {
-		if r := &p.receipts[i]; r.TS == 0 {
-			r.Cursor = protocol.Cursor{ID: prevID + r.ID, TS: ts}
+// answer calls each append's Done, once the rows are stored after prevID at ts.
+func (p *plan) answer(batch []Append, prevID, ts int64) {
+	rest := make([]Receipt, len(p.placements))
+	for i, placed := range p.placements {
+		rest[i] = Receipt{Cursor: protocol.Cursor{ID: prevID + int64(placed.row) + 1, TS: ts}, Duplicate: placed.duplicate}
+		if placed.stored != nil {
+			rest[i].Cursor = *placed.stored
 		}
 	}
-	rest := p.receipts
 	for i, a := range batch {
 		n := len(a.Entries)
 		if conflict := p.conflicts[i]; conflict != nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"sync"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -44,7 +45,7 @@ func (a Append) bytes() (n int) {
 type Publisher struct {
 	queue *appendQueue
 
-	// Under the queue's lock.
+	// Guarded by queue.mu.
 	waiting []Append
 	failed  bool
 }
@@ -68,14 +69,15 @@ func failAll(appends []Append, err error) {
 
 // An appendQueue collects what arrives while an append is in flight.
 type appendQueue struct {
-	due bell
+	due notify.Signal
 
-	mu     sync.Mutex
-	turns  []*Publisher // those with appends waiting
+	mu sync.Mutex
+	// Guarded by mu.
+	ready  []*Publisher // those with appends waiting, in the order of their turns
 	closed bool
 }
 
-func newAppendQueue() *appendQueue { return &appendQueue{due: newBell()} }
+func newAppendQueue() *appendQueue { return &appendQueue{due: notify.New()} }
 
 func (q *appendQueue) add(p *Publisher, appends []Append) bool {
 	q.mu.Lock()
@@ -84,10 +86,10 @@ func (q *appendQueue) add(p *Publisher, appends []Append) bool {
 		return false
 	}
 	if len(p.waiting) == 0 {
-		q.turns = append(q.turns, p)
+		q.ready = append(q.ready, p)
 	}
 	p.waiting = append(p.waiting, appends...)
-	q.due.ring()
+	q.due.Notify()
 	return true
 }
 
@@ -96,19 +98,19 @@ func (q *appendQueue) add(p *Publisher, appends []Append) bool {
 func (q *appendQueue) take(maxBytes int) (batch []Append, owners []*Publisher) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for rows, bytes := 0, 0; len(q.turns) > 0; {
-		p := q.turns[0]
+	for rows, bytes := 0, 0; len(q.ready) > 0; {
+		p := q.ready[0]
 		next := p.waiting[0]
 		rows, bytes = rows+len(next.Entries), bytes+next.bytes()
 		if len(batch) > 0 && (rows > batchRows || bytes > maxBytes) {
-			q.due.ring()
+			q.due.Notify()
 			break
 		}
 		batch, owners = append(batch, next), append(owners, p)
-		q.turns[0], p.waiting[0] = nil, Append{}
-		q.turns, p.waiting = q.turns[1:], p.waiting[1:]
+		q.ready[0], p.waiting[0] = nil, Append{}
+		q.ready, p.waiting = q.ready[1:], p.waiting[1:]
 		if len(p.waiting) > 0 {
-			q.turns = append(q.turns, p)
+			q.ready = append(q.ready, p)
 		} else {
 			p.waiting = nil
 		}
@@ -121,11 +123,11 @@ func (q *appendQueue) take(maxBytes int) (batch []Append, owners []*Publisher) {
 func (q *appendQueue) abandon(owners []*Publisher) (waiting []Append) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, p := range append(owners, q.turns...) {
+	for _, p := range append(owners, q.ready...) {
 		waiting = append(waiting, p.waiting...)
 		p.waiting, p.failed = nil, true
 	}
-	q.turns = nil
+	q.ready = nil
 	return waiting
 }
 

@@ -24,7 +24,7 @@ const (
 // [protocol.CodeCursorExpired] or [protocol.CodeCursorInvalid] if the log does
 // not continue from q.After. Reads queue, and small ones do not wait behind large.
 func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, error) {
-	var r reading
+	var r pageResult
 	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
 		return protocol.Page{}, unavailable(err)
 	}
@@ -36,8 +36,8 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 	return protocol.Page{Events: r.events(), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64}}, nil
 }
 
-// A reading is what gapless.page saw in one snapshot.
-type reading struct {
+// A pageResult is what gapless.page saw in one snapshot.
+type pageResult struct {
 	head, floor     protocol.Cursor
 	afterTS, nextTS pgtype.Int8
 	nextID          int64
@@ -51,7 +51,7 @@ type reading struct {
 const pageSQL = `head_id, head_ts, floor_id, floor_ts, after_ts, next_id, next_ts, more, ids, tss, streams, senders, datas
 	FROM gapless.page($1, $2, $3, $4, $5, $6, $7)`
 
-func (r *reading) query(q protocol.Query) pgpool.Query {
+func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	names, prefixes := []string{}, []string{}
 	for pattern := range q.Patterns.All() {
 		if prefix, wild := strings.CutSuffix(pattern, "*"); wild {
@@ -83,7 +83,7 @@ func (r *reading) query(q protocol.Query) pgpool.Query {
 // magnitude grows by one each time that n is four times as large.
 func magnitude(n int) int { return (bits.Len(uint(n)) + 1) / 2 }
 
-func (r *reading) events() []protocol.Event {
+func (r *pageResult) events() []protocol.Event {
 	events := make([]protocol.Event, len(r.ids))
 	streams, senders, datas := r.streams.String, r.senders.String, r.datas
 	for i := range events {

@@ -7,15 +7,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// outageLimit is how long requests wait for a database that is away.
+// outageLimit is how long requests wait for a database that is unreachable.
 const outageLimit = 10 * time.Second
 
-// awayTooLong reports whether the database has been unreachable for the whole limit.
-func (s *Store) awayTooLong() bool {
+// outageExceeded reports whether the database has been unreachable for the whole limit.
+func (s *Store) outageExceeded() bool {
 	s.health.mu.Lock()
 	defer s.health.mu.Unlock()
 	return s.health.read.err != nil && time.Since(s.health.read.since) >= outageLimit
@@ -27,12 +28,12 @@ func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgp
 	var failingSince time.Time
 	var refusal error // the latest failure with a known cause
 	failedTooLong := func() bool {
-		return s.awayTooLong() || !failingSince.IsZero() && time.Since(failingSince) >= outageLimit
+		return s.outageExceeded() || !failingSince.IsZero() && time.Since(failingSince) >= outageLimit
 	}
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		took, err := lane.RunUntil(ctx, q, func(silence time.Duration) bool {
 			// A write's wait for a lock ends at the limit too, and its error names the cause.
-			return silence >= outageLimit+time.Second || s.awayTooLong() || silence >= time.Second && failedTooLong()
+			return silence >= outageLimit+time.Second || s.outageExceeded() || silence >= time.Second && failedTooLong()
 		})
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -50,7 +51,7 @@ func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgp
 			}
 			return err
 		}
-		if !sleep(ctx, pause) {
+		if !notify.Sleep(ctx, pause) {
 			return err
 		}
 	}

@@ -16,11 +16,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/internal/lease"
+	"github.com/gapless-relay/gapless/internal/notify"
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/internal/revocation"
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -30,6 +34,9 @@ type Config struct {
 	// NotifyURL is a direct address of the same database, for when DatabaseURL
 	// leads to a transaction pooler, through which LISTEN does nothing.
 	NotifyURL string
+	// Database and NotifyDatabase, unless nil, take the place of those URLs. The store
+	// opens its own connections with their addresses, logins, TLS and BeforeConnect.
+	Database, NotifyDatabase *pgxpool.Config
 	// BatchBytes bounds the data in one append and in one delivery to the
 	// [Sink]. Zero means 1 MiB.
 	BatchBytes int
@@ -47,6 +54,8 @@ type Config struct {
 	OnCommit func(events int, took time.Duration)
 	// Logger may be nil.
 	Logger *slog.Logger
+	// SettingNames is for package relay, so that the log names settings as its caller does.
+	SettingNames setting.Names
 }
 
 // A Sink is told what happens to the log. Its methods must not block.
@@ -81,8 +90,8 @@ type Store struct {
 	follower       *follower
 	outbox         *outbox
 	ephemerals     *ephemeralQueue
-	hintDue        bell
-	revocationsDue bell
+	hintDue        notify.Signal
+	revocationsDue notify.Signal
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -106,7 +115,13 @@ const (
 func Open(config Config) (*Store, error) {
 	config.BatchBytes = cmp.Or(config.BatchBytes, 1<<20)
 	node := rand.Int64()
-	pool, err := pgpool.Open(config.DatabaseURL, node, poolSize)
+	var err error
+	if config.Database == nil {
+		if config.Database, err = pgconfig.Parse(config.DatabaseURL); err != nil {
+			return nil, err
+		}
+	}
+	pool, err := pgpool.Open(config.Database, node, poolSize)
 	if err != nil {
 		return nil, err
 	}
@@ -124,8 +139,8 @@ func Open(config Config) (*Store, error) {
 		peers:          newPeers(node),
 		appends:        newAppendQueue(),
 		ephemerals:     newEphemeralQueue(),
-		hintDue:        newBell(),
-		revocationsDue: newBell(),
+		hintDue:        notify.New(),
+		revocationsDue: notify.New(),
 		stop:           func() {},
 	}
 	s.follower, s.outbox = newFollower(s), newOutbox(s)

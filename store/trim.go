@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
 )
 
@@ -41,7 +42,7 @@ func (s *Store) runRetention(ctx context.Context) {
 	if keep == 0 {
 		return
 	}
-	for sleep(ctx, min(max(keep/10, 100*time.Millisecond), 10*time.Second)) {
+	for notify.Sleep(ctx, min(max(keep/10, 100*time.Millisecond), 10*time.Second)) {
 		if _, _, err := s.trim(ctx, nil, &keep, nil); err != nil && ctx.Err() == nil && s.Health().Reachable {
 			s.log.Error("old events could not be removed; retrying", "error", err)
 		}

@@ -48,7 +48,7 @@ func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (log ad
 		return log, 0, explainDatabase(err)
 	}
 	if err := schema.Usable(); err != nil {
-		return log, 0, err
+		return log, 0, explainDatabase(err)
 	}
 	log.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
 	return log, schema.Version, err

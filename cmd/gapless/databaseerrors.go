@@ -10,12 +10,17 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/gapless-relay/gapless/migrations"
 )
 
 // explainDatabase adds the remedy to the errors that admins commonly meet.
 func explainDatabase(err error) error {
 	if connectErr, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		return explainConnect(connectErr)
+	}
+	if errors.Is(err, migrations.ErrNeedsUp) {
+		return fmt.Errorf("%w with the same --database-url", err)
 	}
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {

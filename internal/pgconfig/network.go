@@ -72,7 +72,7 @@ func applyTCP(config *pgconn.Config, params parameters) error {
 		}
 		*into = max(0, int(number))
 	}
-	dialer := &net.Dialer{Timeout: config.ConnectTimeout, KeepAlive: -1, Control: setUserTimeout(userTimeout)}
+	dialer := &net.Dialer{KeepAlive: -1, Control: setUserTimeout(userTimeout)}
 	dialer.KeepAliveConfig = net.KeepAliveConfig{
 		Enable: keepalives != 0, Idle: time.Duration(idle) * time.Second, Interval: time.Duration(interval) * time.Second, Count: count,
 	}

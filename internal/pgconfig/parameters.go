@@ -63,8 +63,7 @@ func applyParameters(config *pgconn.Config) error {
 			return fmt.Errorf("the database URL's %s is not supported; %s", demand.name, demand.remedy)
 		}
 	}
-	params["application_name"] = cmp.Or(params["application_name"], params.take("fallback_application_name"), "gapless")
-	params["client_encoding"] = "UTF8"
+	params["application_name"] = cmp.Or(params["application_name"], params.take("fallback_application_name"))
 	for _, apply := range []func(*pgconn.Config, parameters) error{applyHostAddresses, applyTCP, applyRequireTLS, applyTLSVersions} {
 		if err := apply(config, params); err != nil {
 			return err

@@ -4,6 +4,7 @@
 package pgconfig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -24,37 +26,62 @@ const (
 	addressesPerName = 3
 )
 
-// Parse returns the configuration of connections to the primary among the URL's
-// hosts. A primary that is read-only is accepted, since it can still be read and
-// trimmed. The URL may also be in libpq's keyword=value form.
+// Parse reads a URL, which may also be in libpq's keyword=value form. Pass the
+// result to [ForNode] or [ForCommand] before connecting.
 func Parse(url string) (*pgxpool.Config, error) {
-	return parse(url, hostTimeout)
-}
-
-// ParseForCommand is Parse for a caller that connects once and does not retry.
-// It gives the hosts longer to answer.
-func ParseForCommand(url string) (*pgxpool.Config, error) {
-	return parse(url, commandTimeout)
-}
-
-// parse shares the timeout among the hosts, but gives each at least hostTimeout.
-func parse(url string, timeout time.Duration) (*pgxpool.Config, error) {
 	config, err := read(url)
 	if err != nil {
 		return nil, err
 	}
+	if err := applyParameters(&config.ConnConfig.Config); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// ForNode returns a copy of a configuration, perhaps an application's, for our own
+// connections to the primary among its hosts. A primary that is read-only is
+// accepted, since it can still be read and trimmed.
+//
+// What says how to reach the server and log in is kept. The pool's other hooks and
+// the tracer are about the application's statements, and are left out.
+func ForNode(config *pgxpool.Config) *pgxpool.Config { return adapt(config, hostTimeout) }
+
+// ForCommand is ForNode for a caller that connects once and does not retry.
+// It gives the hosts longer to answer.
+func ForCommand(config *pgxpool.Config) *pgxpool.Config { return adapt(config, commandTimeout) }
+
+// adapt shares the timeout among the hosts, but gives each at least hostTimeout.
+func adapt(config *pgxpool.Config, timeout time.Duration) *pgxpool.Config {
+	config = config.Copy()
+	config.AfterConnect, config.PrepareConn, config.AfterRelease, config.BeforeClose = nil, nil, nil, nil
+	config.BeforeAcquire = nil //nolint:staticcheck // an application may still use it
+	config.ConnConfig.Tracer = nil
+
 	conn := &config.ConnConfig.Config
+	conn.OnNotification = nil
+	if conn.RuntimeParams == nil {
+		conn.RuntimeParams = map[string]string{}
+	}
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "gapless")
+	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = max(hostTimeout, timeout/time.Duration(len(hosts(conn))))
-	}
-	if err := applyParameters(conn); err != nil {
-		return nil, err
 	}
 	boundLookups(conn)
 	if conn.ValidateConnect == nil || sameFunc(conn.ValidateConnect, pgconn.ValidateConnectTargetSessionAttrsReadWrite) {
 		conn.ValidateConnect = requirePrimary
 	}
-	return config, nil
+	return config
+}
+
+// ForConnection returns the configuration of one new connection, as BeforeConnect leaves it.
+func ForConnection(ctx context.Context, config *pgxpool.Config) (*pgx.ConnConfig, error) {
+	conn := config.ConnConfig.Copy()
+	if config.BeforeConnect == nil {
+		return conn, nil
+	}
+	return conn, config.BeforeConnect(ctx, conn)
 }
 
 // ConnectBudget returns how long it can take to try every host in turn, with and

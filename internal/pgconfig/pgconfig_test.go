@@ -25,7 +25,7 @@ func mustParse(t *testing.T, url string) *pgconn.Config {
 	if err != nil {
 		t.Fatalf("%s: %v", url, err)
 	}
-	return &config.ConnConfig.Config
+	return &ForNode(config).ConnConfig.Config
 }
 
 func TestOnlySettingsAreSentToTheServer(t *testing.T) {

@@ -98,7 +98,7 @@ func (p *Pool) execute(c *call) error {
 }
 
 func (p *Pool) acquire() (*pgxpool.Conn, error) {
-	ctx, cancel := context.WithTimeout(p.open, connectLimit(p.config))
+	ctx, cancel := context.WithTimeout(p.open, p.connectLimit)
 	defer cancel()
 	conn, err := p.conns.Acquire(ctx)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const linkKey = "link"
@@ -18,6 +19,8 @@ const linkKey = "link"
 type link struct {
 	net.Conn
 	opened time.Time
+	// cancelCut takes the link off the list of those that the pool closes at its end.
+	cancelCut func() bool
 	// lastRead is the time of the latest read, counted from opened.
 	lastRead atomic.Int64
 	// written counts the bytes of the current statement.
@@ -42,16 +45,35 @@ func (l *link) Write(p []byte) (int, error) {
 	return l.Conn.Write(p)
 }
 
+func (l *link) Close() error {
+	l.cancelCut()
+	return l.Conn.Close()
+}
+
 func (l *link) silence() time.Duration {
 	return time.Since(l.opened) - time.Duration(l.lastRead.Load())
 }
 
 var errPassedOver = errors.New("not tried, since a later host answered last time")
 
-// prepare sets up the configuration of one connection.
-func (p *Pool) prepare(config *pgx.ConnConfig) {
+// prepare has each connection set up after the application's own BeforeConnect.
+func (p *Pool) prepare(config *pgxpool.Config) {
+	theirs := config.BeforeConnect
+	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
+		if theirs != nil {
+			if err := theirs(ctx, conn); err != nil {
+				return err
+			}
+		}
+		p.prepareConnection(conn)
+		return nil
+	}
+}
+
+func (p *Pool) prepareConnection(config *pgx.ConnConfig) {
 	// Binary parameters in one round trip, with no statement left on the server.
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, 64)
 
 	var socket *link
 	var dialled []string
@@ -69,7 +91,7 @@ func (p *Pool) prepare(config *pgx.ConnConfig) {
 		if err != nil {
 			return nil, err
 		}
-		socket = &link{Conn: conn, opened: time.Now()}
+		socket = &link{Conn: conn, opened: time.Now(), cancelCut: context.AfterFunc(p.cut, func() { _ = conn.Close() })}
 		return socket, nil
 	}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {

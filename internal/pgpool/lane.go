@@ -56,7 +56,7 @@ func (p *Pool) Lane(name string, slots int) *Lane {
 // error it may have committed all the same. It gives up when the server has been
 // silent for the patience, beyond the time that connecting may take.
 func (l *Lane) Run(ctx context.Context, patience time.Duration, q Query) error {
-	patience += connectLimit(l.pool.config)
+	patience += l.pool.connectLimit
 	_, err := l.RunUntil(ctx, q, func(silence time.Duration) bool { return silence >= patience })
 	return err
 }

@@ -28,14 +28,19 @@ import (
 // A Pool holds the connections that its lanes share.
 type Pool struct {
 	node   int64
-	config *pgx.ConnConfig
-	conns  *pgxpool.Pool
-	hosts  hostMemory
+	config *pgxpool.Config // as given to Open
+	// connectLimit bounds making one connection.
+	connectLimit time.Duration
+	conns        *pgxpool.Pool
+	hosts        hostMemory
 
 	// open ends with Close.
 	open     context.Context
 	stop     context.CancelFunc
 	watchdog sync.WaitGroup
+	// cut ends a little later, and closes every socket that is left.
+	cut      context.Context
+	cutLinks context.CancelFunc
 
 	mu sync.Mutex
 	// Guarded by mu.
@@ -44,24 +49,20 @@ type Pool struct {
 
 // Open returns a pool of up to size connections, which should be the sum of its
 // lanes' slots. The watchdog needs one more at times. Open does not connect.
-func Open(url string, node int64, size int32) (*Pool, error) {
-	config, err := pgconfig.Parse(url)
-	if err != nil {
-		return nil, err
-	}
-	p := &Pool{node: node, config: config.ConnConfig}
+func Open(given *pgxpool.Config, node int64, size int32) (_ *Pool, err error) {
+	config := pgconfig.ForNode(given)
+	p := &Pool{node: node, config: given, connectLimit: connectLimit(config)}
 	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
 	config.PingTimeout = time.Second
 	config.ShouldPing = func(_ context.Context, conn pgxpool.ShouldPingParams) bool { return conn.IdleDuration > 5*time.Second }
 	// Behind a pooler, a connection can inherit a LISTEN. By default pgx would keep all that it hears.
 	config.ConnConfig.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
-	config.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
-		p.prepare(conn)
-		return nil
-	}
+	p.prepare(config)
+	p.cut, p.cutLinks = context.WithCancel(context.Background())
 	p.open, p.stop = context.WithCancel(context.Background())
 	if p.conns, err = pgxpool.NewWithConfig(p.open, config); err != nil {
 		p.stop()
+		p.cutLinks()
 		return nil, err
 	}
 	p.watchdog.Go(p.watch)
@@ -69,20 +70,24 @@ func Open(url string, node int64, size int32) (*Pool, error) {
 }
 
 // Connect opens a connection outside the pool, set up like the others.
-func (p *Pool) Connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
-	config = config.Copy()
+func (p *Pool) Connect(ctx context.Context, given *pgxpool.Config) (*pgx.Conn, error) {
+	config := pgconfig.ForNode(given)
 	p.prepare(config)
 	ctx, cancel := context.WithTimeout(ctx, connectLimit(config))
 	defer cancel()
-	conn, err := pgx.ConnectConfig(ctx, config)
+	one, err := pgconfig.ForConnection(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, one)
 	if err != nil {
 		p.hosts.forget()
 	}
 	return conn, err
 }
 
-func connectLimit(config *pgx.ConnConfig) time.Duration {
-	return pgconfig.ConnectBudget(&config.Config) + Silence
+func connectLimit(config *pgxpool.Config) time.Duration {
+	return pgconfig.ConnectBudget(&config.ConnConfig.Config) + Silence
 }
 
 // HangUp closes a connection from [Pool.Connect], without waiting for a dead link.
@@ -104,13 +109,8 @@ func (p *Pool) Close() {
 	p.stop()
 	p.watchdog.Wait()
 	// pgx says goodbye to a server that it has given up on for up to 15 s.
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		p.conns.Close()
-	}()
-	select {
-	case <-closed:
-	case <-time.After(250 * time.Millisecond):
-	}
+	deadline := time.AfterFunc(250*time.Millisecond, p.cutLinks)
+	defer deadline.Stop()
+	defer p.cutLinks()
+	p.conns.Close()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/pgtest"
 )
 
@@ -28,7 +29,11 @@ const waitForLock = `SELECT true FROM pg_advisory_xact_lock(1)`
 func newRig(t *testing.T) rig {
 	t.Parallel()
 	url := pgtest.NewDatabase(t)
-	pool, err := Open(url, rand.Int64(), 1)
+	config, err := pgconfig.Parse(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pool, err := Open(config, rand.Int64(), 1)
 	if err != nil {
 		t.Fatal(err)
 	}
