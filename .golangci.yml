@@ -22,7 +22,7 @@ linters:
       require-explanation: true
       require-specific: true
     # Imports point one way: protocol and migrations at the bottom; store, fanout
-    # and clientsdk on protocol alone; internal on those; cmd and integration on top.
+    # and clientsdk on protocol alone; internal on those; relay on internal; cmd and integration on top.
     # internal/pgconfig is below them all, for the two that connect to Postgres.
     # internal/memory is below fanout, which shares its budget with the transports.
     depguard:
@@ -45,6 +45,9 @@ linters:
           files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "${base-path}/internal/memory/**", "!$test"]
           allow:
             - github.com/gapless-relay/gapless/protocol
+            - github.com/gapless-relay/gapless/internal/eventdata
+            - github.com/gapless-relay/gapless/internal/notify
+            - github.com/gapless-relay/gapless/internal/setting
             - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool
@@ -52,7 +55,20 @@ linters:
             - github.com/gapless-relay/gapless/internal/memory
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: these import only protocol, store also what connects to Postgres, and fanout also memory
+              desc: these import only protocol and small helpers, store also what connects to Postgres, and fanout also memory
+        leaves:
+          files: ["${base-path}/internal/metrics/**", "${base-path}/internal/notify/**", "${base-path}/internal/setting/**", "!$test"]
+          deny:
+            - { pkg: github.com/gapless-relay/gapless, desc: these import nothing else of ours }
+        transports:
+          files: ["${base-path}/internal/ws/**", "${base-path}/internal/httpapi/**", "!$test"]
+          deny:
+            - { pkg: github.com/gapless-relay/gapless/internal/ws, desc: what transports share belongs in transport or session }
+            - { pkg: github.com/gapless-relay/gapless/internal/httpapi, desc: what transports share belongs in transport or session }
+        nothing-global:
+          files: ["!${base-path}/cmd/**", "!${base-path}/integration/**", "!$test"]
+          deny:
+            - { pkg: net/http/pprof, desc: importing it adds routes to an embedding program's default mux }
         no-io:
           files: ["${base-path}/protocol/**", "${base-path}/fanout/**", "!$test"]
           deny:

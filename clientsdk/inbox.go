@@ -11,8 +11,8 @@ func (i *item) isEvent() bool { return i.event.Data != nil }
 
 // eventCost is roughly the memory that a buffered event takes.
 func eventCost(e *Event) int {
-	const overhead = 128
-	return overhead + len(e.Data) + len(e.Stream) + len(e.From)
+	const overhead = 44
+	return e.Size() + overhead
 }
 
 // An inbox queues what was received and not yet taken. Neighbouring markers

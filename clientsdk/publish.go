@@ -1,11 +1,9 @@
 package clientsdk
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"unicode/utf8"
 
+	"github.com/gapless-relay/gapless/internal/eventdata"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -65,7 +63,7 @@ func (c *Client) PublishAsync(ctx context.Context, stream string, data any, opti
 	if err != nil {
 		return nil, err
 	}
-	if f.Data, err = encodeData(data); err != nil {
+	if f.Data, err = eventdata.Encode(data); err != nil {
 		return nil, err
 	}
 	r, err := c.submit(ctx, &f)
@@ -100,22 +98,4 @@ func applyOptions(f *protocol.Frame, options []PublishOption) error {
 	}
 	f.Key = *p.key
 	return protocol.CheckKey(f.Key)
-}
-
-func encodeData(data any) ([]byte, error) {
-	switch data := data.(type) {
-	case json.RawMessage:
-		return protocol.CompactData(data)
-	case string:
-		if !utf8.ValidString(data) { // encoding/json would replace the bad bytes
-			return nil, protocol.CodeBadRequest.Errorf("data holds invalid UTF-8; convert the text to UTF-8, or send binary data as base64")
-		}
-	}
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(data); err != nil {
-		return nil, protocol.CodeBadRequest.Errorf("data cannot be written as JSON: %v; pass a value that encoding/json can marshal", err)
-	}
-	return protocol.CompactData(text.Bytes())
 }

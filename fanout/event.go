@@ -24,8 +24,6 @@ type Event struct {
 const (
 	// frameBytes covers what a transport puts around an event's JSON.
 	frameBytes = 48
-	// fieldBytes covers an event's JSON but for its texts.
-	fieldBytes = 84
 	// slotBytes is the size of an entry in a queue, with its part of the spare capacity.
 	slotBytes = 32
 	// eventOverhead is the memory that an event takes beside its texts.
@@ -36,7 +34,7 @@ func encodeAll(events []protocol.Event) []*Event {
 	encoded := make([]*Event, len(events))
 	for i, e := range events {
 		// Each has its own allocations, so that one that lingers keeps neither another nor its page alive.
-		json := make([]byte, 0, len(e.Data)+len(e.Stream)+len(e.From)+fieldBytes)
+		json := make([]byte, 0, e.Size())
 		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream)}
 	}
 	return encoded

@@ -14,7 +14,7 @@ func DecodeBody(body []byte) (frames []Frame, array bool, err error) {
 	s := scanner{text: body}
 	s.value()
 	if s.end(); s.err != nil {
-		return nil, false, CodeBadRequest.Errorf(`the body is not valid JSON: %v; send {"stream":"…","data":…}, or an array of those`, s.err)
+		return nil, false, CodeBadRequest.Errorf(`the body is not valid JSON: %v; send {"stream":"…","data":…}, or an array of those, in UTF-8`, s.err)
 	}
 	if s = (scanner{text: body}); s.peek() != '[' {
 		frame, err := decodeBodyEvent(&s)

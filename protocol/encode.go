@@ -79,15 +79,7 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 }
 
 func appendPage(dst []byte, page *Page) []byte {
-	dst = append(appendName(dst, "events"), '[')
-	for i, event := range page.Events {
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = event.AppendJSON(dst)
-	}
-	dst = strconv.AppendBool(append(dst, `],"more":`...), page.More)
-	return appendInt(appendInt(dst, "next", page.Next.ID), "next_ts", page.Next.TS)
+	return appendInt(appendInt(page.appendFields(append(dst, ',')), "next", page.Next.ID), "next_ts", page.Next.TS)
 }
 
 func appendAfter(dst []byte, after *Cursor) []byte {

@@ -24,6 +24,12 @@ func (e Event) Ephemeral() bool { return e.ID < 0 }
 // Cursor returns the position of a durable event.
 func (e Event) Cursor() Cursor { return Cursor{ID: e.ID, TS: e.TS} }
 
+// Size is enough bytes for the event as JSON, unless its names need many escapes.
+func (e Event) Size() int {
+	const namesAndNumbers = 84
+	return len(e.Data) + len(e.Stream) + len(e.From) + namesAndNumbers
+}
+
 // AppendJSON appends the event as a JSON object. Unlike encoding/json, it
 // leaves Data exactly as it is.
 func (e Event) AppendJSON(dst []byte) []byte {
@@ -60,4 +66,22 @@ type Page struct {
 	More   bool
 	// Next is where to go on: as After, or its ID as Before when in reverse.
 	Next Cursor
+}
+
+// AppendJSON appends the page as GET /v1/events gives it, with Next as a text cursor.
+func (p *Page) AppendJSON(dst []byte) []byte {
+	dst = p.appendFields(append(dst, '{'))
+	return append(appendText(dst, "next", p.Next.String()), '}')
+}
+
+// appendFields leaves out Next, which a frame writes as two numbers.
+func (p *Page) appendFields(dst []byte) []byte {
+	dst = append(dst, `"events":[`...)
+	for i, event := range p.Events {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = event.AppendJSON(dst)
+	}
+	return strconv.AppendBool(append(dst, `],"more":`...), p.More)
 }

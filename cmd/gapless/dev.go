@@ -7,9 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/privatepg"
-	"github.com/gapless-relay/gapless/internal/relay"
-	"github.com/gapless-relay/gapless/migrations"
 )
 
 type devCmd struct {
@@ -92,17 +91,17 @@ func (c *devCmd) runPrivate(ctx context.Context, dir string) (err error) {
 	}
 }
 
-func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) error {
-	if _, err := migrations.Up(ctx, databaseURL, migrations.Roles{}); err != nil {
-		return explainDatabase(err)
+func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) (err error) {
+	n := c.node()
+	n.config.Migrate, n.config.NoAuth, n.config.AllowLocalOrigins, n.config.Console = true, true, true, true
+	if n.config.Database, err = pgconfig.Parse(databaseURL); err != nil {
+		return err
 	}
-	cfg := c.config()
-	cfg.DatabaseURL, cfg.Dev, cfg.Console = databaseURL, true, true
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	return runRelay(ctx, cfg, func(r *relay.Relay) {
+	return n.run(ctx, func(address, adminAddress string) {
 		// Not the log, which must never hold the database's password.
-		if _, err := fmt.Print(devGreeting(r.Addr(), r.AdminAddr(), aboutDatabase)); isClosedPipe(err) {
+		if _, err := fmt.Print(devGreeting(address, adminAddress, aboutDatabase)); isClosedPipe(err) {
 			stop()
 		}
 	})

@@ -70,6 +70,7 @@ func newParser(root *commands) *kong.Kong {
 		kong.NamedMapper("database", kong.MapperFunc(decodeDatabaseURL)),
 		kong.Resolvers(kong.ResolverFunc(resolveVariable)),
 		kong.ValueFormatter(helpWithVariable),
+		relayDefaults(),
 	)
 }
 

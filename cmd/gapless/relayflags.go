@@ -1,18 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/alecthomas/kong"
 
-	"github.com/gapless-relay/gapless/internal/memory"
-	"github.com/gapless-relay/gapless/internal/relay"
-	"github.com/gapless-relay/gapless/internal/session"
-	"github.com/gapless-relay/gapless/internal/ws"
-	"github.com/gapless-relay/gapless/protocol"
+	"github.com/gapless-relay/gapless/internal/setting"
+	"github.com/gapless-relay/gapless/relay"
 )
 
 // relayFlags are the settings that serve and dev share.
@@ -23,76 +23,107 @@ type relayFlags struct {
 	AllowHost      []string   `placeholder:"NAME" help:"Without tokens, also answer to this host name."`
 	Retention      duration   `placeholder:"7d" help:"How long events are kept. For ever unless given."`
 	Overflow       string     `default:"repair" enum:"repair,close" help:"What a gap does to a client that cannot repair: repair or close."`
-	SyncedInterval duration   `default:"25s" help:"How often quiet subscribers' cursors are moved up. At most an eighth of --retention."`
-	Drain          duration   `default:"5s" help:"How long a stopping relay waits for its clients."`
+	SyncedInterval duration   `default:"${SyncedInterval}" help:"How often quiet subscribers' cursors are moved up. At most an eighth of --retention."`
+	Drain          duration   `default:"${Drain}" help:"How long a stopping relay waits for its clients."`
 	LogLevel       slog.Level `default:"info" help:"The least that is logged: debug, info, warn or error."`
 	LogFormat      string     `default:"text" enum:"text,json" help:"How the log is written: text or json."`
 
 	Memory                *size    `group:"Limits" placeholder:"SIZE" help:"The bound of the whole process (default: 80% of the container's limit, else 2GiB)."`
-	SendBuffer            size     `group:"Limits" default:"8MiB" help:"The events queued for one connection before it has a gap."`
-	MaxEventSize          size     `group:"Limits" default:"1MiB" help:"The largest data that clients may publish. At most 1MiB."`
-	MaxConnections        int      `group:"Limits" default:"50000" help:"WebSockets and SSE streams on this node."`
-	MaxSubjectConnections int      `group:"Limits" default:"5000" help:"WebSockets and SSE streams of one subject on this node."`
-	PublishRate           int      `group:"Limits" default:"500000" help:"Events a second from one subject, or without tokens from one connection."`
-	HTTPBudget            size     `group:"Limits" default:"256MiB" name:"http-budget" help:"HTTP bodies and pages in progress. One subject may have half."`
-	MaxHelloSize          size     `group:"Limits" default:"128KiB" help:"The first message of a WebSocket, where tokens are needed."`
-	HelloTimeout          duration `group:"Limits" default:"10s" help:"How long a WebSocket may take to say HELLO."`
+	SendBuffer            size     `group:"Limits" default:"${SendBuffer}" help:"The events queued for one connection before it has a gap."`
+	MaxEventSize          size     `group:"Limits" default:"${MaxEventSize}" help:"The largest data that clients may publish. At most 1MiB."`
+	MaxConnections        int      `group:"Limits" default:"${MaxConnections}" help:"WebSockets and SSE streams on this node."`
+	MaxSubjectConnections int      `group:"Limits" default:"${MaxSubjectConnections}" help:"WebSockets and SSE streams of one subject on this node."`
+	PublishRate           int      `group:"Limits" default:"${PublishRate}" help:"Events a second from one subject, or without tokens from one connection."`
+	HTTPBudget            size     `group:"Limits" default:"${HTTPBudget}" name:"http-budget" help:"HTTP bodies and pages in progress. One subject may have half."`
+	MaxHelloSize          size     `group:"Limits" default:"${MaxHelloSize}" help:"The first message of a WebSocket, where tokens are needed."`
+	HelloTimeout          duration `group:"Limits" default:"${HelloTimeout}" help:"How long a WebSocket may take to say HELLO."`
 	HeaderTimeout         duration `group:"Limits" default:"10s" help:"How long a request's headers may take."`
-	BodyTimeout           duration `group:"Limits" default:"60s" help:"How long a whole request may take to arrive."`
-	PongTimeout           duration `group:"Limits" default:"120s" help:"How long a client without a heartbeat may leave pings unanswered."`
-	WriteTimeout          duration `group:"Limits" default:"150s" help:"How long a client may accept no bytes."`
+	BodyTimeout           duration `group:"Limits" default:"${BodyTimeout}" help:"How long a whole request may take to arrive."`
+	PongTimeout           duration `group:"Limits" default:"${PongTimeout}" help:"How long a client without a heartbeat may leave pings unanswered."`
+	WriteTimeout          duration `group:"Limits" default:"${WriteTimeout}" help:"How long a client may accept no bytes."`
 }
+
+// relayDefaults fills in the flags' defaults from the library's.
+func relayDefaults() kong.Vars {
+	seconds := func(d time.Duration) string { return fmt.Sprint(d.Seconds(), "s") }
+	return kong.Vars{
+		"SyncedInterval":        seconds(relay.DefaultSyncedInterval),
+		"Drain":                 seconds(relay.DefaultDrain),
+		"SendBuffer":            fmt.Sprint(relay.DefaultSendBuffer>>20, "MiB"),
+		"MaxEventSize":          fmt.Sprint(relay.DefaultMaxEventSize>>20, "MiB"),
+		"MaxConnections":        fmt.Sprint(relay.DefaultMaxConnections),
+		"MaxSubjectConnections": fmt.Sprint(relay.DefaultMaxSubjectConnections),
+		"PublishRate":           fmt.Sprint(relay.DefaultPublishRate),
+		"HTTPBudget":            fmt.Sprint(relay.DefaultHTTPBudget>>20, "MiB"),
+		"MaxHelloSize":          fmt.Sprint(relay.DefaultMaxHelloSize>>10, "KiB"),
+		"HelloTimeout":          seconds(relay.DefaultHelloTimeout),
+		"BodyTimeout":           seconds(relay.DefaultBodyTimeout),
+		"PongTimeout":           seconds(relay.DefaultPongTimeout),
+		"WriteTimeout":          seconds(relay.DefaultWriteTimeout),
+	}
+}
+
+// flagsByField has the flag for each field of [relay.Config] that a message may name.
+var flagsByField = map[setting.Field]string{
+	setting.Database: "--database-url", setting.NotifyDatabase: "--notify-url",
+	setting.JWTSecrets: "--jwt-secret", setting.JWKSURL: "--jwks-url", setting.NoAuth: "--no-auth",
+	setting.JWTIssuer: "--jwt-issuer", setting.JWTAudience: "--jwt-audience", setting.JWTClaim: "--jwt-claim",
+	setting.AllowOrigins: "--allow-origin", setting.AllowHosts: "--allow-host", setting.Console: "--console",
+	setting.Retention: "--retention", setting.SyncedInterval: "--synced-interval", setting.Drain: "--drain",
+	setting.Memory: "--memory", setting.SendBuffer: "--send-buffer", setting.HTTPBudget: "--http-budget",
+	setting.MaxEventSize: "--max-event-size", setting.MaxHelloSize: "--max-hello-size", setting.PublishRate: "--publish-rate",
+	setting.MaxConnections: "--max-connections", setting.MaxSubjectConnections: "--max-subject-connections",
+	setting.HelloTimeout: "--hello-timeout", setting.BodyTimeout: "--body-timeout",
+	setting.PongTimeout: "--pong-timeout", setting.WriteTimeout: "--write-timeout",
+}
+
+func flagOf(field string) string { return flagsByField[setting.Field(field)] }
 
 // Validate is called by kong.
 func (f *relayFlags) Validate() error {
-	switch {
-	case f.Memory != nil && *f.Memory < memory.Minimum:
-		return errors.New("--memory has no room for the largest request; give 128MiB or more")
-	case f.MaxEventSize < 1 || f.MaxEventSize > protocol.MaxEventBytes:
-		return errors.New("--max-event-size may only lower the limit; give a size from 1 to 1MiB")
-	case min(f.SendBuffer, f.MaxHelloSize) < 1<<10:
-		return errors.New("--send-buffer or --max-hello-size is too small; give 1KiB or more")
-	case f.HTTPBudget < 2*protocol.MaxMessageBytes:
-		return errors.New("--http-budget has no room for the largest request; give 8MiB or more")
-	case min(f.MaxConnections, f.MaxSubjectConnections, f.PublishRate) < 1:
-		return errors.New("--max-connections, --max-subject-connections and --publish-rate cannot be turned off; give 1 or more")
-	case min(f.HelloTimeout, f.HeaderTimeout, f.BodyTimeout, f.PongTimeout, f.WriteTimeout, f.SyncedInterval) < duration(10*time.Millisecond):
-		return errors.New("a timeout cannot be turned off; give --synced-interval and each --…-timeout 10ms or more")
+	if f.HeaderTimeout < duration(10*time.Millisecond) {
+		return errors.New("--header-timeout cannot be turned off; give 10ms or more")
 	}
-	return nil
+	config := f.config()
+	config.NoAuth = true // serve checks how clients authenticate
+	return config.Validate()
 }
 
+// explicit keeps a flag's 0 from meaning the default, as it would to the library, which then refuses it.
+func explicit[T ~int | ~int64](value T) T { return cmp.Or(value, -1) }
+
 func (f *relayFlags) config() relay.Config {
-	log := f.logger()
-	return relay.Config{
-		Memory:       memoryBound(f.Memory, memlimit.FromCgroup, log),
-		Listen:       f.Listen,
-		AdminListen:  f.AdminListen,
-		AllowOrigins: f.AllowOrigin,
-		AllowHosts:   f.AllowHost,
-		SendBuffer:   int(f.SendBuffer),
-		MaxEventSize: int(f.MaxEventSize),
-		Quotas: session.Quotas{
-			Connections:        f.MaxConnections,
-			SubjectConnections: f.MaxSubjectConnections,
-			RequestBytes:       int(f.HTTPBudget),
-			PublishRate:        f.PublishRate,
-		},
-		Sockets: ws.Config{
-			CloseOnOverflow: f.Overflow == "close",
-			MaxHelloBytes:   int(f.MaxHelloSize),
-			HelloTimeout:    time.Duration(f.HelloTimeout),
-			PongTimeout:     time.Duration(f.PongTimeout),
-			WriteTimeout:    time.Duration(f.WriteTimeout),
-			Drain:           time.Duration(f.Drain),
-		},
-		HeaderTimeout:  time.Duration(f.HeaderTimeout),
-		BodyTimeout:    time.Duration(f.BodyTimeout),
-		SyncedInterval: time.Duration(f.SyncedInterval),
-		Retention:      time.Duration(f.Retention),
-		Drain:          time.Duration(f.Drain),
-		Logger:         log,
+	config := relay.Config{
+		AllowOrigins:          f.AllowOrigin,
+		AllowHosts:            f.AllowHost,
+		Retention:             time.Duration(f.Retention),
+		CloseOnOverflow:       f.Overflow == "close",
+		SyncedInterval:        time.Duration(explicit(f.SyncedInterval)),
+		Drain:                 max(time.Duration(f.Drain), time.Nanosecond),
+		SendBuffer:            int(explicit(f.SendBuffer)),
+		MaxEventSize:          int(explicit(f.MaxEventSize)),
+		MaxConnections:        explicit(f.MaxConnections),
+		MaxSubjectConnections: explicit(f.MaxSubjectConnections),
+		PublishRate:           explicit(f.PublishRate),
+		HTTPBudget:            int(explicit(f.HTTPBudget)),
+		MaxHelloSize:          int(explicit(f.MaxHelloSize)),
+		HelloTimeout:          time.Duration(explicit(f.HelloTimeout)),
+		BodyTimeout:           time.Duration(explicit(f.BodyTimeout)),
+		PongTimeout:           time.Duration(explicit(f.PongTimeout)),
+		WriteTimeout:          time.Duration(explicit(f.WriteTimeout)),
+		Logger:                f.logger(),
+		SettingName:           flagOf,
 	}
+	if f.Memory != nil {
+		config.Memory = int64(explicit(*f.Memory))
+	}
+	return config
+}
+
+func (f *relayFlags) node() *node {
+	config := f.config()
+	config.Memory = memoryBound(f.Memory, memlimit.FromCgroup, config.Logger)
+	return &node{config: config, listen: f.Listen, adminListen: f.AdminListen, headerTimeout: time.Duration(f.HeaderTimeout)}
 }
 
 func (f *relayFlags) logger() *slog.Logger {

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/gapless-relay/gapless/internal/relay"
+	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
 
 type serveCmd struct {
@@ -22,37 +22,30 @@ func (*serveCmd) Help() string {
 	return "Example:\n\n\tGAPLESS_JWT_SECRET=… gapless serve --database-url postgres://relay@db/app --listen :7480"
 }
 
-func (c *serveCmd) Run(ctx context.Context) error {
-	tokens := len(c.JWTSecret) > 0 || c.JWKSURL != ""
-	switch {
-	case !tokens && !c.NoAuth:
-		return usagef("say how clients authenticate: with --jwt-secret or --jwks-url, or with --no-auth to let anyone who can connect do everything")
-	case tokens && c.NoAuth:
-		return usagef("--no-auth contradicts --jwt-secret and --jwks-url; give only one, and check the GAPLESS_ variables too")
+func (c *serveCmd) Run(ctx context.Context) (err error) {
+	n := c.node()
+	n.tlsCert, n.tlsKey = c.TLSCert, c.TLSKey
+	config := &n.config
+	config.JWTSecrets, config.JWKSURL, config.NoAuth = c.secrets(), c.JWKSURL, c.NoAuth
+	config.JWTIssuer, config.JWTAudience, config.JWTClaim = c.JWTIssuer, c.JWTAudience, c.JWTClaim
+	config.Console = c.Console
+	switch err := config.Validate(); {
+	case err != nil && c.NoAuth:
+		return usagef("%v, and check the GAPLESS_ variables too", err)
+	case err != nil:
+		return usageError{err}
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return usagef("--tls-cert and --tls-key go together; give both or neither")
 	}
-	config := c.config()
-	config.DatabaseURL, config.NotifyURL, config.TLSCert, config.TLSKey = c.DatabaseURL, c.NotifyURL, c.TLSCert, c.TLSKey
-	config.Console = c.Console
-	if tokens {
-		config.Auth = new(c.authConfig())
-		config.Auth.JWKSURL = c.JWKSURL
+	if config.Database, err = pgconfig.Parse(c.DatabaseURL); err != nil {
+		return err
 	}
-	return runRelay(ctx, config, func(r *relay.Relay) {
-		config.Logger.Info("serving", "listen", r.Addr(), "admin", r.AdminAddr(), "tokens", tokens, "memory_mib", config.Memory>>20)
+	if c.NotifyURL != "" {
+		if config.NotifyDatabase, err = pgconfig.Parse(c.NotifyURL); err != nil {
+			return err
+		}
+	}
+	return n.run(ctx, func(address, adminAddress string) {
+		config.Logger.Info("serving", "listen", address, "admin", adminAddress, "tokens", !c.NoAuth, "memory_mib", config.Memory>>20)
 	})
-}
-
-// runRelay serves until the context ends.
-func runRelay(ctx context.Context, config relay.Config, ready func(*relay.Relay)) error {
-	limitRuntime(config.Memory)
-	r, err := relay.Start(ctx, config)
-	if err != nil && ctx.Err() != nil {
-		return nil // stopped while starting
-	} else if err != nil {
-		return explainDatabase(err)
-	}
-	ready(r)
-	return r.Run(ctx)
 }

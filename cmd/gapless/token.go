@@ -34,13 +34,13 @@ func (l *secretList) Decode(ctx *kong.DecodeContext) error {
 	return nil
 }
 
-func (f *signingFlags) authConfig() auth.Config {
+func (f *signingFlags) secrets() []string {
 	secrets := f.JWTSecret
 	// A flag can be repeated, so it is never split. A variable cannot.
 	if len(secrets) == 1 && secrets[0] == os.Getenv(variablePrefix+"JWT_SECRET") {
 		secrets = strings.Split(secrets[0], ",")
 	}
-	return auth.Config{Secrets: secrets, Issuer: f.JWTIssuer, Audience: f.JWTAudience, Claim: f.JWTClaim}
+	return secrets
 }
 
 type tokenCmd struct {
@@ -63,7 +63,8 @@ func (c *tokenCmd) Run() error {
 		return usagef("--ttl is under a second, which a token cannot express; give 1s or more")
 	}
 	access := auth.Access{Publish: c.Publish, Subscribe: c.Subscribe, Ephemeral: c.Ephemeral}
-	token, err := auth.Sign(c.authConfig(), c.Subject, access, time.Duration(c.TTL))
+	config := auth.Config{Secrets: c.secrets(), Issuer: c.JWTIssuer, Audience: c.JWTAudience, Claim: c.JWTClaim, Names: flagOf}
+	token, err := auth.Sign(config, c.Subject, access, time.Duration(c.TTL))
 	if err != nil {
 		return usagef("%v", err)
 	}

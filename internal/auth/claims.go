@@ -12,6 +12,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -61,7 +62,8 @@ func (c *claims) GetAudience() (jwt.ClaimStrings, error) {
 // claimName returns the name of the claim that holds the rights.
 func (c Config) claimName() (string, error) {
 	if slices.Contains([]string{"iss", "sub", "aud", "exp", "nbf", "iat", "jti", "client_id"}, c.Claim) {
-		return "", fmt.Errorf("--jwt-claim cannot be %q, which has a meaning of its own; name the claim that holds the rights, such as %q", c.Claim, defaultClaim)
+		return "", fmt.Errorf("%s cannot be %q, which has a meaning of its own; name the claim that holds the rights, such as %q",
+			c.Names.Of(setting.JWTClaim), c.Claim, defaultClaim)
 	}
 	return cmp.Or(c.Claim, defaultClaim), nil
 }
@@ -70,7 +72,7 @@ func (c Config) claimName() (string, error) {
 // issuer, the audience and the claim's name.
 func Sign(config Config, subject string, access Access, ttl time.Duration) (string, error) {
 	claim, err := config.claimName()
-	if err = cmp.Or(err, checkSecrets(config.Secrets), checkSubject(subject)); err != nil {
+	if err = cmp.Or(err, config.checkSecrets(), checkSubject(subject)); err != nil {
 		return "", err
 	}
 	rights, _ := json.Marshal(access) // strings cannot fail
@@ -96,7 +98,7 @@ func checkSubject(subject string) error {
 }
 
 // grant reads the claims of a verified token.
-func (c *claims) grant(claim, token string) (*Grant, error) {
+func (c *claims) grant(claim, token string, names setting.Names) (*Grant, error) {
 	if c.IssuedAt == nil || c.ExpiresAt == nil {
 		return nil, errors.New(`"iat" or "exp" is missing; set both`)
 	}
@@ -105,7 +107,7 @@ func (c *claims) grant(claim, token string) (*Grant, error) {
 	}
 	rights, present := c.all[claim]
 	if !present {
-		return nil, fmt.Errorf(`it has no %q claim; add one such as {"subscribe":["chat.*"]}, or name yours with --jwt-claim`, claim)
+		return nil, fmt.Errorf(`it has no %q claim; add one such as {"subscribe":["chat.*"]}, or name yours with %s`, claim, names.Of(setting.JWTClaim))
 	}
 	signed := token[:strings.LastIndexByte(token, '.')]
 	g := &Grant{Subject: c.Subject, IssuedAt: c.IssuedAt.Time, ExpiresAt: c.ExpiresAt.Time, Digest: sha256.Sum256([]byte(signed))}
@@ -123,16 +125,5 @@ func (g *Grant) readRights(claim string, rights []byte) error {
 	if json.Unmarshal(rights, &lists) != nil || lists == nil {
 		return fmt.Errorf(`%q must be an object of lists, as in {"subscribe":["chat.*"]}, or that JSON in a string`, claim)
 	}
-	fields := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral}
-	for name, list := range lists {
-		field, known := fields[name]
-		if !known {
-			return fmt.Errorf(`%q has the unknown field %.64q; use "publish", "subscribe" and "ephemeral"`, claim, name)
-		}
-		var err error
-		if *field, err = protocol.ParsePatterns(list...); err != nil {
-			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
-		}
-	}
-	return nil
+	return g.allow(lists)
 }

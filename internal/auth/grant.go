@@ -1,23 +1,46 @@
-// Package auth turns tokens into grants, and grants decide all access.
+// Package auth turns credentials into grants, and grants decide all access.
 package auth
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// A Grant is what a token allows. The zero Grant allows nothing.
+// A Grant is what a client may do. The zero Grant allows nothing.
 type Grant struct {
 	Subject string
-	// ExpiresAt is zero for a grant that needs no token.
+	// ExpiresAt is zero for a grant that does not expire.
 	IssuedAt, ExpiresAt time.Time
 	// Digest identifies the token. It leaves out the signature, which the holder
 	// can rewrite into another that is valid too.
 	Digest [sha256.Size]byte
+	// FromLogin is set if the grant came from the application's login, and not from a token.
+	FromLogin bool
+	// Bytes is roughly the memory of its patterns.
+	Bytes int
 
 	publish, subscribe, ephemeral protocol.Patterns
+}
+
+// allow takes lists of patterns, by the name of their right.
+func (g *Grant) allow(lists map[string][]string) (err error) {
+	rights := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral}
+	for name, list := range lists {
+		right, known := rights[name]
+		if !known {
+			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe" and "ephemeral"`, name)
+		}
+		if *right, err = protocol.ParsePatterns(list...); err != nil {
+			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
+		}
+		for _, pattern := range list {
+			g.Bytes += len(pattern) + 32
+		}
+	}
+	return nil
 }
 
 // Everything is the grant of every client of a relay without tokens.
@@ -30,6 +53,9 @@ func Everything() *Grant {
 func (g *Grant) CanPublish(stream string, ephemeral bool) error {
 	if g.publish.Match(stream) || ephemeral && g.ephemeral.Match(stream) {
 		return nil
+	}
+	if g.FromLogin {
+		return protocol.CodeForbidden.Errorf("this user may not publish to %q; have the application allow it, and connect again", stream)
 	}
 	claim := `"publish"`
 	if ephemeral {
@@ -50,6 +76,9 @@ func (g *Grant) CanRead(patterns protocol.Patterns) error {
 			refused = pattern
 			break
 		}
+	}
+	if g.FromLogin {
+		return protocol.CodeForbidden.Errorf("this user may not read all of %q; ask for less, or have the application allow it and connect again", refused)
 	}
 	return protocol.CodeForbidden.Errorf(`the token does not allow reading all of %q; ask for less, or get one that lists it under "subscribe"`, refused)
 }

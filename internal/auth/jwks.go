@@ -15,6 +15,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -28,17 +29,21 @@ const (
 	maxSkipsLogged = 20
 )
 
-var errKeysAway = protocol.CodeUnavailable.Errorf("the relay cannot fetch the keys that sign tokens; try again with the same token")
+var errKeysUnreachable = protocol.CodeUnavailable.Errorf("the relay cannot fetch the keys that sign tokens; try again with the same token")
 
 // A keySet follows a JWKS address. The library's own client would not do: it
 // reports an outage as an unknown key, which makes a good token look bad.
 type keySet struct {
-	url    string
+	url string
+	// name is that of the setting that holds the URL, which may itself hold a credential.
+	name   string
+	client *http.Client
 	log    *slog.Logger
-	due    chan struct{}
+	due    notify.Signal
 	stop   context.CancelFunc
 	worker sync.WaitGroup
 
+	// mu guards the fields below.
 	mu sync.Mutex
 	// keys are those of the last fetch that worked, which an outage leaves in use.
 	keys *publishedKeys
@@ -51,12 +56,14 @@ type fetch struct {
 	err  error
 }
 
-func newKeySet(address string, log *slog.Logger) (*keySet, error) {
+func newKeySet(address, name string, log *slog.Logger) (*keySet, error) {
 	if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.Scheme != "https" && parsed.Scheme != "http" {
-		return nil, errors.New("--jwks-url is not a web address; write it as https://host/.well-known/jwks.json")
+		return nil, errors.New(name + " is not a web address; write it as https://host/.well-known/jwks.json")
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	k := &keySet{url: address, log: log, due: make(chan struct{}, 1), stop: stop, next: &fetch{done: make(chan struct{})}}
+	k := &keySet{url: address, name: name, log: log, due: notify.New(), stop: stop, next: &fetch{done: make(chan struct{})}}
+	// Fetches are minutes apart, so no connection is kept.
+	k.client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
 	k.worker.Go(func() { k.run(ctx) })
 	return k, nil
 }
@@ -76,17 +83,14 @@ func (k *keySet) find(ctx context.Context, token *jwt.Token) (any, error) {
 			return matches, nil
 		}
 	}
-	select {
-	case k.due <- struct{}{}:
-	default:
-	}
+	k.due.Notify()
 	select {
 	case <-next.done:
 	case <-ctx.Done():
-		return nil, errKeysAway
+		return nil, errKeysUnreachable
 	}
 	if next.err != nil {
-		return nil, errKeysAway
+		return nil, errKeysUnreachable
 	}
 	matches, _ := k.current().match(token)
 	return matches, nil
@@ -103,21 +107,17 @@ func (k *keySet) run(ctx context.Context) {
 	for failing := false; ctx.Err() == nil; {
 		err := k.refresh(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			k.log.Warn("the keys of --jwks-url cannot be fetched; those already known stay in use", "error", err)
+			k.log.Warn("the keys of "+k.name+" cannot be fetched; those already known stay in use", "error", err)
 		} else if err == nil && failing {
-			k.log.Info("the keys of --jwks-url can be fetched again")
+			k.log.Info("the keys of " + k.name + " can be fetched again")
 		}
 		failing = err != nil
-		wait(ctx, fetchPause, nil)
-		wait(ctx, refreshInterval, k.due)
-	}
-}
-
-func wait(ctx context.Context, d time.Duration, sooner <-chan struct{}) {
-	select {
-	case <-time.After(d):
-	case <-sooner:
-	case <-ctx.Done():
+		notify.Sleep(ctx, fetchPause)
+		select {
+		case <-time.After(refreshInterval):
+		case <-k.due:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -127,7 +127,7 @@ func (k *keySet) refresh(ctx context.Context) error {
 	k.next = &fetch{done: make(chan struct{})}
 	k.mu.Unlock()
 
-	keys, err := download(ctx, k.url)
+	keys, err := k.download(ctx)
 	if err == nil {
 		k.logChanges(k.current(), keys)
 	}
@@ -144,22 +144,22 @@ func (k *keySet) refresh(ctx context.Context) error {
 func (k *keySet) logChanges(before, now *publishedKeys) {
 	for _, key := range now.skipped[:min(len(now.skipped), maxSkipsLogged)] {
 		if before == nil || !slices.Contains(before.skipped, key) {
-			k.log.Warn("a key of --jwks-url is skipped, so any token that it signs is refused", "kid", key.id, "reason", key.reason)
+			k.log.Warn("a key of "+k.name+" is skipped, so any token that it signs is refused", "kid", key.id, "reason", key.reason)
 		}
 	}
 	if len(now.usable) == 0 && (before == nil || len(before.usable) > 0) {
-		k.log.Error("--jwks-url has no usable key, so its issuer's tokens are refused; publish an RSA, ECDSA or Ed25519 key there", "skipped", len(now.skipped))
+		k.log.Error(k.name+" has no usable key, so its issuer's tokens are refused; publish an RSA, ECDSA or Ed25519 key there", "skipped", len(now.skipped))
 	}
 }
 
-func download(ctx context.Context, address string) (*publishedKeys, error) {
+func (k *keySet) download(ctx context.Context) (*publishedKeys, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, k.url, nil)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := k.client.Do(request)
 	if err != nil {
 		return nil, errors.Unwrap(err) // without the address, which may hold a credential
 	}

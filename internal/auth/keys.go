@@ -80,7 +80,7 @@ func parseJWK(member []byte) (publicKey, error) {
 		len(jwk.Operations) > 0 && !slices.Contains(jwk.Operations, "verify") && !slices.Contains(jwk.Operations, "sign"):
 		return key, errors.New(`its "use" or "key_ops" says that it is not for signatures`)
 	case jwk.Kty == "oct":
-		return key, errors.New("it is a secret, which only --jwt-secret may give")
+		return key, errors.New("it is a secret, which a published key set must not hold")
 	case jwk.Alg != "" && !slices.Contains(publicAlgorithms, jwk.Alg):
 		return key, fmt.Errorf(`its "alg" is %.32q, and not one of %v`, jwk.Alg, publicAlgorithms)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -29,6 +30,7 @@ type Config struct {
 	Issuer, Audience string
 	// Claim names the claim that holds the rights. Empty means "gapless".
 	Claim string
+	Names setting.Names
 }
 
 // ErrExpired refuses a token, or ends the session that had it.
@@ -40,6 +42,7 @@ var errCritical = protocol.CodeUnauthorized.Errorf(`the token's header has "crit
 type Verifier struct {
 	parser  *jwt.Parser
 	claim   string
+	names   setting.Names
 	secrets jwt.VerificationKeySet
 	keys    *keySet // nil without a JWKS address
 }
@@ -47,10 +50,10 @@ type Verifier struct {
 // NewVerifier returns a Verifier, which the caller must close.
 func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
 	claim, err := config.claimName()
-	if err = cmp.Or(err, checkSecrets(config.Secrets)); err != nil {
+	if err = cmp.Or(err, config.checkSecrets()); err != nil {
 		return nil, err
 	}
-	v := &Verifier{claim: claim}
+	v := &Verifier{claim: claim, names: config.Names}
 	algorithms := []string{}
 	for _, secret := range config.Secrets {
 		v.secrets.Keys = append(v.secrets.Keys, []byte(secret))
@@ -60,12 +63,12 @@ func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
 	}
 	if config.JWKSURL != "" {
 		algorithms = append(algorithms, publicAlgorithms...)
-		if v.keys, err = newKeySet(config.JWKSURL, log); err != nil {
+		if v.keys, err = newKeySet(config.JWKSURL, config.Names.Of(setting.JWKSURL), log); err != nil {
 			return nil, err
 		}
 		if config.Issuer == "" && config.Audience == "" {
-			log.Warn("INSECURE: any token that the keys of --jwks-url sign is accepted, even one for another tenant or application; " +
-				"set --jwt-issuer and --jwt-audience")
+			log.Warn(fmt.Sprintf("INSECURE: any token that the keys of %s sign is accepted, even one for another tenant or application; set %s and %s",
+				v.names.Of(setting.JWKSURL), v.names.Of(setting.JWTIssuer), v.names.Of(setting.JWTAudience)))
 		}
 	}
 	// "iat" is checked because a token from the future could not be revoked.
@@ -77,11 +80,11 @@ func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
 	return v, nil
 }
 
-func checkSecrets(secrets []string) error {
-	for _, secret := range secrets {
+func (c Config) checkSecrets() error {
+	for _, secret := range c.Secrets {
 		if len(secret) < minSecretBytes {
-			return fmt.Errorf("a --jwt-secret is too short, at %d bytes; give %d or more, such as the output of `openssl rand -hex 32`",
-				len(secret), minSecretBytes)
+			return fmt.Errorf("a secret of %s is too short, at %d bytes; give %d or more, such as the output of `openssl rand -hex 32`",
+				c.Names.Of(setting.JWTSecrets), len(secret), minSecretBytes)
 		}
 	}
 	return nil
@@ -111,7 +114,7 @@ func (v *Verifier) PublishedKeys() (count int, configured bool) {
 func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 	if token == "" {
 		return nil, protocol.CodeUnauthorized.Errorf(
-			`this relay needs a token; send it in HELLO, as "Authorization: Bearer", or with --token`)
+			`this relay needs a token; send it in HELLO, as "Authorization: Bearer", or as a client's token option`)
 	} else if len(token) > MaxTokenBytes {
 		return nil, protocol.CodeUnauthorized.Errorf("the token is over %d bytes; grant prefixes in place of many names", MaxTokenBytes)
 	}
@@ -128,9 +131,9 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 		return v.keys.find(ctx, t)
 	})
 	if err != nil {
-		return nil, explain(err)
+		return nil, v.explain(err)
 	}
-	grant, err := c.grant(v.claim, token)
+	grant, err := c.grant(v.claim, token, v.names)
 	if err != nil {
 		return nil, protocol.CodeUnauthorized.Errorf("the token is invalid: %v", err)
 	} else if !time.Now().Before(grant.ExpiresAt) {
@@ -140,11 +143,11 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 }
 
 // explain drops the library's text, which may quote parts of the token.
-func explain(err error) error {
+func (v *Verifier) explain(err error) error {
 	refuse := protocol.CodeUnauthorized.Errorf
 	switch {
-	case errors.Is(err, errKeysAway):
-		return errKeysAway
+	case errors.Is(err, errKeysUnreachable):
+		return errKeysUnreachable
 	case errors.Is(err, errCritical):
 		return errCritical
 	case errors.Is(err, jwt.ErrTokenMalformed):
@@ -156,7 +159,9 @@ func explain(err error) error {
 	case errors.Is(err, jwt.ErrTokenUsedBeforeIssued):
 		return refuse(`the token's "iat" is in the future; give it in seconds, not milliseconds, and check the clocks`)
 	case errors.Is(err, jwt.ErrTokenInvalidClaims):
-		return refuse(`the token is not meant for this relay; its "iss" must match --jwt-issuer, and its "aud" (without one, "client_id") --jwt-audience`)
+		return refuse(`the token is not meant for this relay; its "iss" must match %s, and its "aud" (without one, "client_id") %s`,
+			v.names.Of(setting.JWTIssuer), v.names.Of(setting.JWTAudience))
 	}
-	return refuse("the token's signature is not by a key and algorithm that this relay accepts; check --jwt-secret or --jwks-url")
+	return refuse("the token's signature is not by a key and algorithm that this relay accepts; check %s or %s",
+		v.names.Of(setting.JWTSecrets), v.names.Of(setting.JWKSURL))
 }

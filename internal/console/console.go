@@ -50,7 +50,9 @@ func Serve(w http.ResponseWriter, r *http.Request) {
 	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
 }
 
-// ServeOff tells whoever looks for the console how to get it.
-func ServeOff(w http.ResponseWriter, _ *http.Request) {
-	http.Error(w, "This is a Gapless relay. Its console is off; start it with --console to turn that on.", http.StatusNotFound)
+// Off tells whoever looks for the console which setting turns it on.
+func Off(setting string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "This is a Gapless relay. Its console is off; start it with "+setting+" to turn that on.", http.StatusNotFound)
+	}
 }

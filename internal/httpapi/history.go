@@ -1,10 +1,10 @@
 package httpapi
 
 import (
-	"fmt"
 	"net/http"
 
 	"github.com/gapless-relay/gapless/internal/session"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -13,7 +13,7 @@ const pageBytes = 256 << 10
 
 // History serves GET /v1/events.
 func (a *API) History(w http.ResponseWriter, r *http.Request) {
-	a.serveRequest(w, r, requestBytes+pageBytes, func(w http.ResponseWriter, s *session.Session) error {
+	a.serveRequest(w, r, pageBytes, func(w http.ResponseWriter, s *session.Session) error {
 		p := readParams(r)
 		streams, q := p.streams(), protocol.Query{After: p.cursor(p.text("after")), Reverse: p.flag("reverse")}
 		// "before" takes a whole cursor too, since that is what "next" is.
@@ -26,21 +26,10 @@ func (a *API) History(w http.ResponseWriter, r *http.Request) {
 		if p.err != nil {
 			return p.err
 		}
-		body, err := s.History(r.Context(), streams, q, appendPage)
+		body, err := s.History(r.Context(), streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
 		if err == nil {
-			writeBody(w, http.StatusOK, body)
+			transport.WriteBody(w, http.StatusOK, body)
 		}
 		return err
 	})
-}
-
-func appendPage(body []byte, page *protocol.Page) []byte {
-	body = append(body, `{"events":[`...)
-	for i, event := range page.Events {
-		if i > 0 {
-			body = append(body, ',')
-		}
-		body = event.AppendJSON(body)
-	}
-	return fmt.Appendf(body, `],"more":%t,"next":"%v"}`, page.More, page.Next)
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/memory"
-	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -48,7 +48,7 @@ func serveOverPipes(t *testing.T, handler http.HandlerFunc) *http.Client {
 // A proxy keeps its connections, so the next request on this one may be anybody's.
 func TestAnEvictedReaderThatFinishesInTimeLeavesItsConnectionUsable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		node := session.NewNode(metrics.NewRecorder(slog.New(slog.DiscardHandler)))
+		node := session.NewNode(slog.New(slog.DiscardHandler))
 		node.Memory, node.Store = memory.New(memory.Minimum), new(store.Store)
 		node.Quotas = session.Quotas{RequestBytes: 1 << 20, PublishRate: 1}
 		api, evicted := &API{Node: node}, make(chan struct{})
@@ -58,7 +58,7 @@ func TestAnEvictedReaderThatFinishesInTimeLeavesItsConnectionUsable(t *testing.T
 					for s.Account().TryTake(memory.Writes, 64<<10) {
 					}
 					context.AfterFunc(s.Context(), func() { close(evicted) })
-					writeBody(w, http.StatusOK, make([]byte, 1<<20))
+					transport.WriteBody(w, http.StatusOK, make([]byte, 1<<20))
 					return nil
 				}
 				return r.Context().Err()

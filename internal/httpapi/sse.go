@@ -14,7 +14,9 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/session"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -22,7 +24,10 @@ const keepAliveInterval = 25 * time.Second
 
 // SSE serves GET /v1/sse. It is a subscription like any other, repaired by the relay.
 func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
-	s, err := a.Node.Connect(streamBytes + headerBytes(r))
+	if !transport.Implements[http.Flusher](w, "http.Flusher") {
+		return
+	}
+	s, err := a.Node.Connect(streamBytes + transport.HeaderBytes(r))
 	if err != nil {
 		a.refuseStream(w, r, err)
 		return
@@ -41,7 +46,7 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 }
 
 func subscribe(r *http.Request, s *session.Session) error {
-	if err := authenticate(r, s); err != nil {
+	if _, err := s.Authenticate(r.Context(), transport.Credentials(r)); err != nil {
 		return err
 	}
 	p := readParams(r)
@@ -62,8 +67,8 @@ func subscribe(r *http.Request, s *session.Session) error {
 // other status, and never tries again after one.
 func (a *API) refuseStream(w http.ResponseWriter, r *http.Request, err error) {
 	refusal := protocol.AsError(err)
-	if !passing(refusal) && !strings.Contains(r.Header.Get("Accept"), "text/event-stream") {
-		WriteError(w, refusal)
+	if !transport.Retryable(refusal) && !strings.Contains(r.Header.Get("Accept"), "text/event-stream") {
+		transport.WriteError(w, refusal)
 		return
 	}
 	out := a.openStream(w)
@@ -74,15 +79,21 @@ func (a *API) refuseStream(w http.ResponseWriter, r *http.Request, err error) {
 // follow returns why the stream has ended.
 func (o *stream) follow(request context.Context, s *session.Session) metrics.Close {
 	// A stalled write must not outlast the session.
-	defer o.cutWhen(s.Context())()
+	defer o.endWithin(endGrace) // the server still writes the end of the response
+	defer notify.AfterFunc(s.Context(), func() { o.endWithin(endGrace) })()
+	defer notify.AfterFunc(o.aborted, func() { o.endWithin(stopGrace) })()
 	keepAlive := time.NewTicker(keepAliveInterval)
 	defer keepAlive.Stop()
+	// A wait for memory ends with the session too.
+	waits, cancel := context.WithCancel(s.Context())
+	defer cancel()
+	defer context.AfterFunc(request, cancel)()
 	o.retry(time.Second + rand.N(2*time.Second))
 	for {
 		var ended, err error
 		select {
-		case <-s.Feed().Ready():
-			ended, err = o.deliver(request, s)
+		case <-s.Ready():
+			ended, err = o.deliver(waits, s)
 		case <-keepAlive.C:
 			o.pending = append(o.pending, ": keep-alive\n"...)
 			o.position(o.cursor)
@@ -118,10 +129,12 @@ func writeFailure(s *session.Session, err error) metrics.Close {
 
 // deliver writes what is ready. It returns why the stream ends, if it does, and
 // the write's error.
-func (o *stream) deliver(request context.Context, s *session.Session) (ended, err error) {
-	batch, err := s.NextBatch(request)
+func (o *stream) deliver(ctx context.Context, s *session.Session) (ended, err error) {
+	batch, err := s.NextBatch(ctx)
 	if errors.Is(err, memory.ErrFull) {
 		o.end(memory.ErrFull)
+		return err, nil
+	} else if err != nil && s.Context().Err() != nil {
 		return err, nil
 	} else if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -18,19 +19,24 @@ const (
 	finalRetry = 24 * time.Hour
 	// endGrace is how long a client has to read the end of its stream.
 	endGrace = 2 * time.Second
+	// stopGrace is the same on a node whose time to drain has passed.
+	stopGrace = 100 * time.Millisecond
 )
 
 // A stream writes one response in the format of server-sent events.
 type stream struct {
 	w       http.ResponseWriter
 	timeout time.Duration
+	aborted context.Context
+
+	// Owned by the handler.
 	pending []byte
 	// cursor is the position that the client has been sent.
 	cursor protocol.Cursor
 
 	mu sync.Mutex
-	// cutAt, once set, is when the last write must be done.
-	cutAt time.Time
+	// endAt, once set, is when the last write must be done. Guarded by mu.
+	endAt time.Time
 }
 
 func (a *API) openStream(w http.ResponseWriter) *stream {
@@ -39,7 +45,7 @@ func (a *API) openStream(w http.ResponseWriter) *stream {
 	header.Set("Cache-Control", "no-store, no-transform")
 	header.Set("X-Accel-Buffering", "no") // or nginx holds events back
 	header.Set("X-Content-Type-Options", "nosniff")
-	return &stream{w: w, timeout: a.WriteTimeout}
+	return &stream{w: w, timeout: a.WriteTimeout, aborted: a.Node.Aborted()}
 }
 
 func (o *stream) id(cursor protocol.Cursor) {
@@ -61,7 +67,7 @@ func (o *stream) retry(after time.Duration) {
 
 func (o *stream) end(refusal *protocol.Error) {
 	body, _ := json.Marshal(refusal) // strings cannot fail
-	if passing(refusal) {
+	if transport.Retryable(refusal) {
 		o.retry(time.Second + rand.N(3*time.Second))
 		o.pending = fmt.Appendf(o.pending, ": %s\n\n", body)
 		return
@@ -91,24 +97,15 @@ func (o *stream) flush(rest ...[]byte) error {
 func (o *stream) setDeadline(deadline time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	_ = http.NewResponseController(o.w).SetWriteDeadline(cmp.Or(o.cutAt, deadline)) // the write reports a dead connection
+	_ = http.NewResponseController(o.w).SetWriteDeadline(cmp.Or(o.endAt, deadline)) // the write reports a dead connection
 }
 
-// cutWhen bounds all writes once the context ends. Call stop before the handler returns.
-func (o *stream) cutWhen(ctx context.Context) (stop func()) {
-	done := make(chan struct{})
-	cut := func() {
-		defer close(done)
-		o.mu.Lock()
-		o.cutAt = time.Now().Add(endGrace)
-		o.mu.Unlock()
-		o.setDeadline(time.Time{})
+// endWithin bounds all writes from now on, the one in progress included.
+func (o *stream) endWithin(grace time.Duration) {
+	o.mu.Lock()
+	if at := time.Now().Add(grace); o.endAt.IsZero() || at.Before(o.endAt) {
+		o.endAt = at
 	}
-	cancel := context.AfterFunc(ctx, cut)
-	return func() {
-		if cancel() {
-			cut() // the server still writes the end of the response
-		}
-		<-done
-	}
+	o.mu.Unlock()
+	o.setDeadline(time.Time{})
 }

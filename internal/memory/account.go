@@ -9,7 +9,7 @@ import (
 )
 
 // ErrFull refuses a request for which no room could be made.
-var ErrFull = protocol.CodeUnavailable.Errorf("this node is short of memory; try again later, add a node, or raise --memory")
+var ErrFull = protocol.CodeUnavailable.Errorf("this node is short of memory; try again later, add a node, or give this one more")
 
 const (
 	// smallBytes is the most that a request may need and still use the reserve.

@@ -1,12 +1,10 @@
+// Package metrics counts what happens on a node. No label holds anything that a client chose.
 package metrics
 
 import (
-	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 )
 
 // A Transport is a kind of lasting connection.
@@ -39,7 +37,7 @@ const (
 	CloseMemory       Close = "memory"
 )
 
-// A Refusal is why a connection or a request was not let in.
+// A Refusal is why a connection or a request was refused.
 type Refusal string
 
 // docs/operations.md explains each of these.
@@ -54,45 +52,32 @@ const (
 	RefusedStopping           Refusal = "stopping"
 )
 
-// Each reason to close may write closeLines at once, and then one a closeLinePause.
-const (
-	closeLines     = 20
-	closeLinePause = 10 * time.Second
-)
+// Prefix starts the name of every metric.
+const Prefix = "gapless_"
 
 // A Recorder is told what happens on a node, as opposed to what can be read at any time.
 type Recorder struct {
-	log              *slog.Logger
 	commits, batches prometheus.Histogram
 	closes, refusals *prometheus.CounterVec
-	// Each reason has its own, so that a flood of one hides no other.
-	allowances map[Close]*allowance
-}
-
-type allowance struct {
-	lines   *rate.Limiter
-	skipped atomic.Int64
 }
 
 // NewRecorder returns a Recorder with every series at 0, so that a first
 // occurrence shows as an increase.
-func NewRecorder(log *slog.Logger) *Recorder {
+func NewRecorder() *Recorder {
 	r := &Recorder{
-		log: log,
 		commits: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: prefix + "commit_seconds", Help: "How long an append took, with its wait for its turn and its retries.",
+			Name: Prefix + "commit_seconds", Help: "How long an append took, with its wait for its turn and its retries.",
 			Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10},
 		}),
 		batches: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: prefix + "batch_events", Help: "The events that an append stored.", Buckets: prometheus.ExponentialBuckets(1, 4, 7),
+			Name: Prefix + "batch_events", Help: "The events that an append stored.", Buckets: prometheus.ExponentialBuckets(1, 4, 7),
 		}),
 		closes: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: prefix + "closes_total", Help: "WebSockets and SSE streams that have ended.",
+			Name: Prefix + "closes_total", Help: "WebSockets and SSE streams that have ended.",
 		}, []string{"transport", "reason"}),
 		refusals: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: prefix + "refusals_total", Help: "Connections, requests and tokens that were not let in.",
+			Name: Prefix + "refusals_total", Help: "Connections, requests and tokens that were refused.",
 		}, []string{"reason"}),
-		allowances: map[Close]*allowance{},
 	}
 	shared := []Close{CloseClient, CloseStopping, CloseUnauthorized, CloseRevoked, CloseStalled, CloseRewound, CloseUnavailable, CloseMemory}
 	r.expectCloses(WebSocket, append(shared, CloseNoHello, CloseTooLarge, CloseSilent, CloseOverflow, CloseLimit))
@@ -109,7 +94,6 @@ func NewRecorder(log *slog.Logger) *Recorder {
 func (r *Recorder) expectCloses(transport Transport, reasons []Close) {
 	for _, reason := range reasons {
 		r.closes.WithLabelValues(string(transport), string(reason))
-		r.allowances[reason] = &allowance{lines: rate.NewLimiter(rate.Every(closeLinePause), closeLines)}
 	}
 }
 
@@ -119,24 +103,15 @@ func (r *Recorder) Committed(events int, took time.Duration) {
 	r.batches.Observe(float64(events))
 }
 
-// Refused counts a refusal. It logs nothing, since anyone can cause one.
+// Refused counts a refusal.
 func (r *Recorder) Refused(reason Refusal) { r.refusals.WithLabelValues(string(reason)).Inc() }
 
-// Closed counts the end of a connection, and logs it with the attributes if the
-// relay had a cause that concerns this connection.
-func (r *Recorder) Closed(transport Transport, reason Close, attributes ...any) {
-	defer r.closes.WithLabelValues(string(transport), string(reason)).Inc()
-	if reason == CloseClient || reason == CloseStopping {
-		return
-	}
-	allowance := r.allowances[reason]
-	if !allowance.lines.Allow() {
-		allowance.skipped.Add(1)
-		return
-	}
-	attributes = append(attributes, "transport", transport, "reason", reason)
-	if skipped := allowance.skipped.Swap(0); skipped > 0 {
-		attributes = append(attributes, "skipped", skipped)
-	}
-	r.log.Info("closed a connection", attributes...)
+// Closed counts the end of a connection.
+func (r *Recorder) Closed(transport Transport, reason Close) {
+	r.closes.WithLabelValues(string(transport), string(reason)).Inc()
+}
+
+// Collectors returns all that the Recorder counts, to be registered.
+func (r *Recorder) Collectors() []prometheus.Collector {
+	return []prometheus.Collector{r.commits, r.batches, r.closes, r.refusals}
 }

@@ -43,7 +43,7 @@ func (s *Server) NewStandby() *Server {
 
 	pg, err := privatepg.Open(context.Background(), privatepg.Config{
 		Dir:      dir,
-		BinDir:   os.Getenv(binVariable),
+		BinDir:   os.Getenv(privatepg.BinVariable),
 		Settings: map[string]string{"max_connections": maxConnections, "primary_conninfo": s.URL()},
 	})
 	s.must(err)

@@ -20,11 +20,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-relay/gapless/internal/privatepg"
 )
 
 const (
 	urlVariable = "GAPLESS_TEST_DATABASE_URL"
-	binVariable = "GAPLESS_POSTGRES_BIN"
 
 	maxConnections = "500"
 	timeout        = 5 * time.Minute // a first run may have to download Postgres
@@ -91,7 +92,7 @@ func startShared() (err error) {
 	address := os.Getenv(urlVariable)
 	switch {
 	case address != "":
-	case os.Getenv(binVariable) == "" && dockerRuns(ctx):
+	case os.Getenv(privatepg.BinVariable) == "" && dockerRuns(ctx):
 		address, shared.stop, err = startContainer(ctx)
 	default:
 		address, shared.stop, err = startPrivate(ctx)

@@ -2,8 +2,6 @@ package pgtest
 
 import (
 	"context"
-	"errors"
-	"os"
 	"testing"
 
 	"github.com/gapless-relay/gapless/internal/privatepg"
@@ -67,22 +65,5 @@ func startPrivate(ctx context.Context) (address string, stop func() error, err e
 }
 
 func startDisposable(ctx context.Context) (pg *privatepg.Server, remove func() error, err error) {
-	dir, err := os.MkdirTemp("", "gapless-pgtest-")
-	if err != nil {
-		return nil, nil, err
-	}
-	pg, err = privatepg.Open(ctx, privatepg.Config{
-		Dir:        dir,
-		BinDir:     os.Getenv(binVariable),
-		Settings:   map[string]string{"max_connections": maxConnections},
-		Disposable: true,
-	})
-	if err != nil {
-		return nil, nil, errors.Join(err, os.RemoveAll(dir))
-	}
-	remove = func() error { return errors.Join(pg.Close(), os.RemoveAll(dir)) }
-	if err := pg.Start(ctx); err != nil {
-		return nil, nil, errors.Join(err, remove())
-	}
-	return pg, remove, nil
+	return privatepg.StartTemporary(ctx, map[string]string{"max_connections": maxConnections})
 }

@@ -33,6 +33,9 @@ type Batch struct {
 	releaseLarge func()
 }
 
+// Ready receives whenever [Session.NextBatch] may have something new.
+func (s *Session) Ready() <-chan struct{} { return s.feed.Ready() }
+
 // NextBatch waits for memory, and takes what the feed has ready. Unless it fails,
 // [Batch.Write] must follow.
 func (s *Session) NextBatch(ctx context.Context) (Batch, error) {

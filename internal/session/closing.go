@@ -2,6 +2,12 @@ package session
 
 import (
 	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -39,5 +45,42 @@ func (s *Session) RecordClose(transport metrics.Transport, reason metrics.Close,
 	if s.subject != nil && s.subject.name != "" {
 		attributes = append(attributes, "subject", s.subject.name)
 	}
-	s.node.Metrics.Closed(transport, reason, attributes...)
+	s.node.closeLog.write(transport, reason, attributes...)
+	s.node.Metrics.Closed(transport, reason)
+}
+
+// Each reason to close may write closeLines at once, and then one each closeLinePause.
+const (
+	closeLines     = 20
+	closeLinePause = 10 * time.Second
+)
+
+// A closeLog says why the relay closed connections. Anyone can cause that, so its
+// lines are limited. Each reason has its own limit, so that a flood of one hides no other.
+type closeLog struct {
+	log *slog.Logger
+	// limits holds a *closeLimit for each [metrics.Close].
+	limits sync.Map
+}
+
+type closeLimit struct {
+	lines   *rate.Limiter
+	skipped atomic.Int64
+}
+
+func (l *closeLog) write(transport metrics.Transport, reason metrics.Close, attributes ...any) {
+	if reason == metrics.CloseClient || reason == metrics.CloseStopping {
+		return // these do not concern the one connection
+	}
+	stored, _ := l.limits.LoadOrStore(reason, &closeLimit{lines: rate.NewLimiter(rate.Every(closeLinePause), closeLines)})
+	limit := stored.(*closeLimit)
+	if !limit.lines.Allow() {
+		limit.skipped.Add(1)
+		return
+	}
+	attributes = append(attributes, "transport", transport, "reason", reason)
+	if skipped := limit.skipped.Swap(0); skipped > 0 {
+		attributes = append(attributes, "skipped", skipped)
+	}
+	l.log.Info("closed a connection", attributes...)
 }

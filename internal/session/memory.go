@@ -7,6 +7,7 @@ import (
 
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/notify"
 )
 
 // Account holds the session's memory. What is left in it is given back at [Session.Close].
@@ -36,4 +37,22 @@ func (s *Session) countRefusal(err error) error {
 		s.node.Metrics.Refused(metrics.RefusedMemory)
 	}
 	return err
+}
+
+// Evicted reports whether the session has ended because it stalled on memory that others need.
+func (s *Session) Evicted() bool { return errors.Is(context.Cause(s.ctx), ErrEvicted) }
+
+// OnAbort calls interrupt if the session is evicted, or its node aborts. That is to fail
+// a read or a write which waits for the client. Once stop has returned, it is not called.
+func (s *Session) OnAbort(interrupt func()) (stop func()) {
+	stopEviction := notify.AfterFunc(s.ctx, func() {
+		if s.Evicted() {
+			interrupt()
+		}
+	})
+	stopAbort := notify.AfterFunc(s.node.aborted, interrupt)
+	return func() {
+		stopEviction()
+		stopAbort()
+	}
 }

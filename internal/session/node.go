@@ -4,13 +4,17 @@ package session
 
 import (
 	"context"
+	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/revocation"
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -20,34 +24,48 @@ var (
 	ErrRevoked  = protocol.CodeUnauthorized.Errorf("the token was revoked; get one that is issued at least a second later")
 	ErrStopping = protocol.CodeUnavailable.Errorf("this node is stopping; use another, or try again")
 	ErrEvicted  = protocol.CodeUnavailable.Errorf("this node is short of memory, and you had stalled; try again, and resume from your cursor")
+	// ErrLoginEnded wraps the expiry or revocation of a grant from the application's login.
+	// The client has no token to replace, so it connects again, and the application decides.
+	ErrLoginEnded = protocol.CodeUnavailable.Errorf("your sign-in must be checked again; connect again, and resume from your cursor")
 )
 
 // A Node is what the sessions of one relay share. Set its exported fields before
-// the first session, and leave them alone from then on.
+// the first session, and leaveLocked them alone from then on.
 type Node struct {
 	Store *store.Store
 	Hub   *fanout.Hub
 	// Memory is the budget that Hub was given.
 	Memory *memory.Budget
-	// Verifier is nil on a relay that needs no tokens.
-	Verifier *auth.Verifier
-	Limits   protocol.Limits
-	Quotas   Quotas
-	Metrics  *metrics.Recorder
+	// Auth is nil on a relay that lets every client do everything.
+	Auth    *auth.Authenticator
+	Names   setting.Names
+	Limits  protocol.Limits
+	Quotas  Quotas
+	Metrics *metrics.Recorder
 
-	ctx  context.Context
-	stop context.CancelCauseFunc
-	open sync.WaitGroup
+	// ctx ends at Stop, and aborted at Abort.
+	ctx, aborted context.Context
+	stop         context.CancelCauseFunc
+	abort        context.CancelFunc
+	closeLog     closeLog
+	// sessionClosed wakes AwaitIdle.
+	sessionClosed notify.Signal
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// Guarded by mu.
+	open     int
 	used     usage
 	subjects map[string]*subject
 	revoked  *revocation.List
 }
 
 // NewNode returns a node with no sessions.
-func NewNode(recorder *metrics.Recorder) *Node {
-	n := &Node{Metrics: recorder, subjects: map[string]*subject{}, revoked: revocation.NewList()}
+func NewNode(log *slog.Logger) *Node {
+	n := &Node{
+		Metrics: metrics.NewRecorder(), closeLog: closeLog{log: log}, sessionClosed: notify.New(),
+		subjects: map[string]*subject{}, revoked: revocation.NewList(),
+	}
+	n.aborted, n.abort = context.WithCancel(context.Background())
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	return n
 }
@@ -63,9 +81,26 @@ func (n *Node) Connect(bytes int) (*Session, error) {
 	return s, err
 }
 
-// Request starts a session for one HTTP request. It takes nothing of the node
-// before [Session.Hold], so a stranger cannot crowd anyone out. The caller must close it.
-func (n *Node) Request() (*Session, error) { return n.start(usage{}) }
+// Request starts an authenticated session for one HTTP request, which the caller must
+// close. quotaBytes count against [Quotas.RequestBytes], and memoryBytes against the
+// budget. Neither is taken from a stranger, who could otherwise crowd others out.
+func (n *Node) Request(ctx context.Context, credentials auth.Credentials, quotaBytes, memoryBytes int) (*Session, error) {
+	s, err := n.start(usage{})
+	if err != nil {
+		return nil, err
+	}
+	if _, err = s.Authenticate(ctx, credentials); err == nil {
+		err = s.AddToQuota(quotaBytes)
+	}
+	if err == nil {
+		err = s.Take(ctx, memory.Requests, memoryBytes)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
 
 func (n *Node) start(cost usage) (*Session, error) {
 	if err := n.reserve(cost); err != nil {
@@ -84,19 +119,30 @@ func (n *Node) start(cost usage) (*Session, error) {
 // Stopping reports whether [Node.Stop] was called.
 func (n *Node) Stopping() bool { return n.ctx.Err() != nil }
 
-// Stop ends every session with [ErrStopping], and waits until their transports
-// have closed them or the context ends.
-func (n *Node) Stop(ctx context.Context) {
+// Stop ends every session with [ErrStopping], and refuses new ones. Their
+// transports still answer what they have accepted.
+func (n *Node) Stop() {
 	n.mu.Lock()
+	defer n.mu.Unlock()
 	n.stop(ErrStopping)
-	n.mu.Unlock()
-	closed := make(chan struct{})
-	go func() {
-		n.open.Wait()
-		close(closed)
-	}()
-	select {
-	case <-closed:
-	case <-ctx.Done():
+}
+
+// Abort follows Stop, and makes the transports stop waiting for their clients.
+func (n *Node) Abort() { n.abort() }
+
+// Aborted ends at [Node.Abort].
+func (n *Node) Aborted() context.Context { return n.aborted }
+
+// AwaitIdle returns when every session is closed, or the timeout has passed.
+func (n *Node) AwaitIdle(timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	for {
+		n.mu.Lock()
+		idle := n.open == 0
+		n.mu.Unlock()
+		if idle || !n.sessionClosed.Wait(ctx) {
+			return
+		}
 	}
 }

@@ -2,16 +2,137 @@ package session
 
 import (
 	"bytes"
+	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/notify"
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
 
-// Entry checks a PUBLISH frame that was decoded without error. The entry does
-// not share the frame's memory.
-func (s *Session) Entry(f *protocol.Frame) (store.Entry, error) {
+// EntryOverhead is roughly the memory that a publish takes beside its texts, until it is answered.
+const EntryOverhead = 256
+
+// A Replier is told the outcome of each [Session.Publish] that returned nil.
+type Replier interface {
+	// Published is given the frame's ref, and the size of its data. It must not block.
+	Published(ref int64, dataBytes int, receipt store.Receipt, err error)
+}
+
+// Publish accepts one PUBLISH of a connection, whose outcome goes to the replier later.
+// A durable one stays in the session until [Session.Flush], so that a message's
+// publishes reach the store together.
+//
+// Over the publish rate, or short of memory, it waits. Refusing one publish and
+// taking the next would break their order. If the wait fails, the error is the
+// context's or [memory.ErrFull], and the connection must close.
+func (s *Session) Publish(ctx context.Context, f *protocol.Frame, replier Replier) error {
+	now := time.Now()
+	if wait := s.limiter.ReserveN(now, 1).DelayFrom(now); wait > 0 {
+		s.Flush()
+		if !notify.Sleep(ctx, wait) {
+			return ctx.Err()
+		}
+	}
+	ref, dataBytes, cost := f.Ref, len(f.Data), len(f.Data)+len(f.Stream)+len(f.Key)+EntryOverhead
+	if err := s.takeForPublish(ctx, cost); err != nil {
+		return err
+	}
+	entry, err := s.entry(f)
+	if err != nil {
+		s.account.Add(memory.Publishes, -cost)
+		return err
+	}
+	// The memory goes back first, since the account may close with the last answer.
+	done := func(receipts []store.Receipt, err error) {
+		s.account.Add(memory.Publishes, -cost)
+		var receipt store.Receipt
+		if err == nil {
+			receipt = receipts[0]
+		}
+		replier.Published(ref, dataBytes, receipt, err)
+	}
+	if f.Ephemeral {
+		s.publishEphemeral(entry, done)
+	} else {
+		s.unflushed = append(s.unflushed, store.Append{Entries: []store.Entry{entry}, Done: done})
+	}
+	return nil
+}
+
+// Flush hands the accepted publishes to the store. Call it before any wait.
+func (s *Session) Flush() {
+	s.publisher.Publish(s.unflushed...)
+	s.unflushed = nil
+}
+
+// AwaitRoom waits as a publish would while the session holds too much memory.
+// It is for other requests, whose answers add to that.
+func (s *Session) AwaitRoom(ctx context.Context) error { return s.takeForPublish(ctx, 0) }
+
+func (s *Session) takeForPublish(ctx context.Context, bytes int) error {
+	if s.account.TryTake(memory.Publishes, bytes) {
+		return nil
+	}
+	s.Flush()
+	return s.account.Take(ctx, memory.Publishes, bytes)
+}
+
+// An Outcome has a receipt for each event of a request, or an error.
+type Outcome struct {
+	Receipts []store.Receipt
+	Err      error
+}
+
+// PublishAll queues the events of one HTTP request, all or none, and returns where the
+// outcome comes. It keeps nothing of the frames. Over the publish rate, it fails with a [RateError].
+func (s *Session) PublishAll(frames []protocol.Frame, array bool) (<-chan Outcome, error) {
+	if err := s.AddToQuota(len(frames) * EntryOverhead); err != nil {
+		return nil, err
+	}
+	entries, err := s.entries(frames, array)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkRate(len(entries)); err != nil {
+		return nil, err
+	}
+	outcome := make(chan Outcome, 1)
+	done := func(receipts []store.Receipt, err error) { outcome <- Outcome{receipts, err} }
+	if !array && frames[0].Ephemeral {
+		s.publishEphemeral(entries[0], done)
+	} else {
+		s.publisher.Publish(store.Append{Entries: entries, Done: done})
+	}
+	return outcome, nil
+}
+
+func (s *Session) publishEphemeral(entry store.Entry, done func([]store.Receipt, error)) {
+	s.node.Store.PublishEphemeral(entry, func(at protocol.Cursor) { done([]store.Receipt{{Cursor: at}}, nil) })
+}
+
+func (s *Session) entries(frames []protocol.Frame, array bool) ([]store.Entry, error) {
+	entries := make([]store.Entry, len(frames))
+	for i := range frames {
+		var err error
+		if entries[i], err = s.entry(&frames[i]); err == nil && array && frames[i].Ephemeral {
+			err = protocol.CodeBadRequest.Errorf("an array is stored all or nothing, so it cannot hold an ephemeral event; send that alone")
+		}
+		if err != nil && array {
+			refusal := protocol.AsError(err)
+			return nil, refusal.Code.Errorf("event %d of the array: %s", i+1, refusal.Message)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// entry checks a PUBLISH frame. The entry does not share the frame's memory.
+func (s *Session) entry(f *protocol.Frame) (store.Entry, error) {
 	if err := protocol.CheckStream(f.Stream); err != nil {
 		return store.Entry{}, err
 	}
@@ -24,43 +145,35 @@ func (s *Session) Entry(f *protocol.Frame) (store.Entry, error) {
 	}
 	if limit := s.node.Limits.MaxEventBytes; len(f.Data) > limit {
 		return store.Entry{}, protocol.CodeTooLarge.Errorf(
-			"data is %d bytes, over this relay's limit of %d; split it, or raise --max-event-size", len(f.Data), limit)
+			"data is %d bytes, over this relay's limit of %d; split it, or raise %s", len(f.Data), limit, s.node.Names.Of(setting.MaxEventSize))
 	}
 	if f.Ephemeral && f.Key != "" {
-		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leave out one of the two")
+		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leaveLocked out one of the two")
 	}
 	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data)}, nil
 }
 
-// EntryBytes is the memory that a publish takes until it is answered.
-func EntryBytes(f *protocol.Frame) int { return len(f.Data) + len(f.Stream) + len(f.Key) + 256 }
-
-// Publish queues entries that came from [Session.Entry], behind the session's earlier ones.
-func (s *Session) Publish(appends ...store.Append) { s.publisher.Publish(appends...) }
-
-// PublishEphemeral sends an entry that came from [Session.Entry] to every node.
-func (s *Session) PublishEphemeral(entry store.Entry, done func(protocol.Cursor)) {
-	s.node.Store.PublishEphemeral(entry, done)
+// A RateError refuses a request that is over the publish rate. It wraps a [protocol.Error].
+type RateError struct {
+	error
+	RetryAfter time.Duration
 }
 
-// Pace counts one event against the publish rate, and returns how long to hold it back.
-func (s *Session) Pace() time.Duration {
-	now := time.Now()
-	return s.pace.ReserveN(now, 1).DelayFrom(now)
-}
+func (e *RateError) Unwrap() error { return e.error }
 
-// TryPace counts the events if the rate allows them now, and else returns how long
-// until it will. More than a second's worth is let in on credit, or it never could be.
-func (s *Session) TryPace(events int) time.Duration {
-	now, burst := time.Now(), s.pace.Burst()
-	first := s.pace.ReserveN(now, min(events, burst))
+// checkRate counts the events if the rate allows them now. More than a second's
+// worth is taken on credit, since the rate would never allow so many at once.
+func (s *Session) checkRate(events int) error {
+	now, burst := time.Now(), s.limiter.Burst()
+	first := s.limiter.ReserveN(now, min(events, burst))
 	if wait := first.DelayFrom(now); wait > 0 {
 		first.CancelAt(now)
 		s.node.Metrics.Refused(metrics.RefusedPublishRate)
-		return wait
+		return &RateError{RetryAfter: wait, error: protocol.CodeRateLimited.Errorf(
+			"nothing was stored: that is over the publish rate; wait as Retry-After says, or raise %s", s.node.Names.Of(setting.PublishRate))}
 	}
 	for events -= burst; events > 0; events -= burst {
-		s.pace.ReserveN(now, min(events, burst))
+		s.limiter.ReserveN(now, min(events, burst))
 	}
-	return 0
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -15,7 +16,7 @@ type Quotas struct {
 	Connections, SubjectConnections int
 	// RequestBytes bounds the HTTP bodies and pages in progress. One subject may have half.
 	RequestBytes int
-	// PublishRate is in events a second for each subject, or without tokens for each
+	// PublishRate is in events a second for each subject, or where there is none for each
 	// connection. A second's worth may come at once.
 	PublishRate int
 }
@@ -32,13 +33,13 @@ func (u *usage) remove(cost usage) {
 	u.requestBytes -= cost.requestBytes
 }
 
-// A subject is all the sessions with the same "sub", or all those without a token.
+// A subject is all the sessions with the same "sub", or all those with none.
 type subject struct {
 	name     string
 	used     usage
 	sessions map[*Session]struct{}
-	pace     *rate.Limiter
-	// idle is set while it has no session, and only its pace is remembered.
+	limiter  *rate.Limiter
+	// idle is set while it has no session, and only its rate is remembered.
 	idle *time.Timer
 }
 
@@ -52,24 +53,24 @@ func (n *Node) reserve(cost usage) error {
 	case n.used.connections+cost.connections > n.Quotas.Connections:
 		n.Metrics.Refused(metrics.RefusedConnections)
 		return protocol.CodeRateLimited.Errorf(
-			"this node has its limit of %d connections; try again later, add a node, or raise --max-connections", n.Quotas.Connections)
+			"this node has its limit of %d connections; try again later, add a node, or raise %s", n.Quotas.Connections, n.Names.Of(setting.MaxConnections))
 	}
 	n.used.add(cost)
-	n.open.Add(1)
+	n.open++
 	return nil
 }
 
-// join counts a session under its subject. It needs the lock.
-func (n *Node) join(s *Session, name string) error {
+// joinLocked counts a session under its subject.
+func (n *Node) joinLocked(s *Session, name string) error {
 	sub := n.subjects[name]
 	if sub == nil {
-		sub = &subject{name: name, sessions: map[*Session]struct{}{}, pace: n.newPace()}
+		sub = &subject{name: name, sessions: map[*Session]struct{}{}, limiter: n.newLimiter()}
 		n.subjects[name] = sub
 	}
-	if n.Verifier != nil && sub.used.connections+s.cost.connections > n.Quotas.SubjectConnections {
+	if name != "" && sub.used.connections+s.cost.connections > n.Quotas.SubjectConnections {
 		n.Metrics.Refused(metrics.RefusedSubjectConnections)
-		return protocol.CodeRateLimited.Errorf("this subject has its limit of %d connections here; close one, or raise --max-subject-connections",
-			n.Quotas.SubjectConnections)
+		return protocol.CodeRateLimited.Errorf("this subject has its limit of %d connections here; close one, or raise %s",
+			n.Quotas.SubjectConnections, n.Names.Of(setting.MaxSubjectConnections))
 	}
 	if sub.idle != nil {
 		sub.idle.Stop()
@@ -77,19 +78,18 @@ func (n *Node) join(s *Session, name string) error {
 	}
 	sub.used.add(s.cost)
 	sub.sessions[s] = struct{}{}
-	s.subject, s.pace = sub, sub.pace
-	if n.Verifier == nil && s.feed != nil {
-		s.pace = n.newPace() // without tokens, each connection has a rate of its own
+	s.subject, s.limiter = sub, sub.limiter
+	if name == "" && s.feed != nil {
+		s.limiter = n.newLimiter() // with no subject, each connection has a rate of its own
 	}
 	return nil
 }
 
-func (n *Node) newPace() *rate.Limiter {
+func (n *Node) newLimiter() *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(n.Quotas.PublishRate), n.Quotas.PublishRate)
 }
 
-// leave needs the lock.
-func (n *Node) leave(s *Session) {
+func (n *Node) leaveLocked(s *Session) {
 	n.used.remove(s.cost)
 	sub := s.subject
 	if sub == nil {
@@ -100,7 +100,7 @@ func (n *Node) leave(s *Session) {
 		return
 	}
 	// Forgetting it sooner would give a new allowance to whoever reconnects.
-	refill := (float64(sub.pace.Burst()) - sub.pace.Tokens()) / float64(sub.pace.Limit())
+	refill := (float64(sub.limiter.Burst()) - sub.limiter.Tokens()) / float64(sub.limiter.Limit())
 	var idle *time.Timer
 	idle = time.AfterFunc(time.Duration(refill*float64(time.Second)), func() {
 		n.mu.Lock()
@@ -112,9 +112,9 @@ func (n *Node) leave(s *Session) {
 	sub.idle = idle
 }
 
-// Hold counts more bytes of an authenticated request against [Quotas.RequestBytes],
+// AddToQuota counts more bytes of an authenticated request against [Quotas.RequestBytes],
 // until the session closes.
-func (s *Session) Hold(bytes int) error {
+func (s *Session) AddToQuota(bytes int) error {
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -122,10 +122,10 @@ func (s *Session) Hold(bytes int) error {
 	switch alone := held == s.cost.requestBytes; {
 	case n.used.requestBytes+bytes > budget:
 		n.Metrics.Refused(metrics.RefusedHTTPBudget)
-		return protocol.CodeRateLimited.Errorf("this node has too many HTTP requests in progress; try again, or raise --http-budget")
-	case n.Verifier != nil && !alone && held+bytes > budget/2:
+		return protocol.CodeRateLimited.Errorf("this node has too many HTTP requests in progress; try again, or raise %s", n.Names.Of(setting.HTTPBudget))
+	case s.subject.name != "" && !alone && held+bytes > budget/2:
 		n.Metrics.Refused(metrics.RefusedHTTPBudget)
-		return protocol.CodeRateLimited.Errorf("this subject has too many HTTP requests in progress; try again, or raise --http-budget")
+		return protocol.CodeRateLimited.Errorf("this subject has too many HTTP requests in progress; try again, or raise %s", n.Names.Of(setting.HTTPBudget))
 	}
 	for _, used := range []*usage{&n.used, &s.subject.used, &s.cost} {
 		used.requestBytes += bytes

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -26,6 +27,20 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 	}
 	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
 }
+
+// Sync answers SYNC_REQUIRED, as [fanout.Conn.Sync] describes.
+func (s *Session) Sync(ctx context.Context, id int64, after protocol.Cursor, maxBytes int64, asOf time.Time) {
+	s.feed.Sync(ctx, id, after, maxBytes, asOf)
+}
+
+// Unsubscribe ends a subscription, if there is one.
+func (s *Session) Unsubscribe(id int64) { s.feed.Unsubscribe(id) }
+
+// HasSubscription reports whether one with this id is open.
+func (s *Session) HasSubscription(id int64) bool { return s.feed.Has(id) }
+
+// UnsubscribeAll frees what is queued for a connection that can no longer be written to.
+func (s *Session) UnsubscribeAll() { s.feed.Close() }
 
 // History fills in the query's patterns, reads one page, and has encode append it to
 // an empty buffer. The result's capacity counts under [memory.Answers], until the
@@ -64,7 +79,7 @@ func (s *Session) History(ctx context.Context, streams []string, q protocol.Quer
 func encodedSize(page *protocol.Page) int {
 	size := 192
 	for _, e := range page.Events {
-		size += len(e.Data) + len(e.Stream) + len(e.From) + 84
+		size += e.Size()
 	}
 	return size
 }

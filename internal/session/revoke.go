@@ -57,7 +57,7 @@ func (n *Node) revokeSubjectLocked(subject revocation.Subject) (listed []revocat
 			listed = append(listed, token)
 		}
 		if s.joinedAt.Before(subject.At) || n.revoked.Refuses(token) {
-			s.end(ErrRevoked)
+			s.endLocked(ErrRevoked)
 		}
 	}
 	return listed
@@ -69,7 +69,7 @@ func (n *Node) endRefused(name string) {
 	defer n.mu.Unlock()
 	for s := range n.sessionsLocked(name) {
 		if grant := s.grant.Load(); grant != nil && n.revoked.Refuses(tokenOf(grant)) {
-			s.end(ErrRevoked)
+			s.endLocked(ErrRevoked)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -16,10 +17,14 @@ import (
 	"github.com/gapless-relay/gapless/store"
 )
 
-// A Session serves one client. It may do nothing until [Session.Authenticate]
-// has succeeded. One goroutine at a time makes its requests.
+// A Session serves one client: a WebSocket, an SSE stream or an HTTP request.
+//
+// A transport parses a request, calls one method here, and writes the answer. So
+// rights, quotas and memory are checked in the same order by every way in. The
+// session may do nothing until [Session.Authenticate] has succeeded. One goroutine
+// at a time makes its requests, and another may take its batches.
 type Session struct {
-	// Fixed.
+	// These do not change.
 	node      *Node
 	publisher *store.Publisher
 	feed      *fanout.Conn // nil for an HTTP request
@@ -27,17 +32,18 @@ type Session struct {
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
 
-	// Changed under the node's lock.
+	// Guarded by node.mu. grant may be read without it, and is nil once access has ended.
 	grant   atomic.Pointer[auth.Grant]
 	cost    usage
 	subject *subject
-	pace    *rate.Limiter
+	limiter *rate.Limiter
 	expiry  *time.Timer
 	// joinedAt is when the first token was taken, and grantedAt the current one.
 	joinedAt, grantedAt time.Time
 
-	// grantBytes is what the account holds for the grant. Owned by whoever makes the requests.
-	grantBytes int
+	// Owned by the goroutine that makes the requests.
+	grantBytes int // what the account holds for the grant
+	unflushed  []store.Append
 }
 
 var everything = auth.Everything()
@@ -46,37 +52,31 @@ var everything = auth.Everything()
 // [ErrRevoked], [ErrEvicted] or [ErrStopping], unless it was closed.
 func (s *Session) Context() context.Context { return s.ctx }
 
-// Feed is where the deliveries of a session from [Node.Connect] come from.
-func (s *Session) Feed() *fanout.Conn { return s.feed }
-
-// Authenticate takes the first token, or swaps it for another of the same
+// Authenticate takes the first grant, or swaps it for another of the same
 // subject. It drops the subscriptions that the new one does not allow, and returns
 // why, by id. After an error nothing has changed.
-func (s *Session) Authenticate(ctx context.Context, token string) (dropped map[int64]error, err error) {
+func (s *Session) Authenticate(ctx context.Context, credentials auth.Credentials) (dropped map[int64]error, err error) {
 	grant := everything
-	if verifier := s.node.Verifier; verifier != nil {
-		if grant, err = verifier.Verify(ctx, token); err != nil {
+	if s.node.Auth != nil {
+		if grant, err = s.node.Auth.Authenticate(ctx, credentials); err != nil {
 			s.node.Metrics.Refused(metrics.RefusedToken)
 			return nil, err
 		}
 	}
 	first := s.subject == nil
-	if err := s.adopt(grant); err != nil {
+	if err := s.setGrant(grant); err != nil {
 		return nil, err
 	}
-	if grant != everything {
-		// Its patterns, with their string headers.
-		s.account.Add(memory.Connections, 2*len(token)-s.grantBytes)
-		s.grantBytes = 2 * len(token)
-	}
+	s.account.Add(memory.Connections, grant.Bytes-s.grantBytes)
+	s.grantBytes = grant.Bytes
 	if first || s.feed == nil {
 		return nil, nil
 	}
 	return s.feed.Restrict(grant.CanRead), nil
 }
 
-// adopt runs under the node's lock, so that no revocation can slip past it.
-func (s *Session) adopt(grant *auth.Grant) error {
+// setGrant runs under the node's lock, so that no revocation can slip past it.
+func (s *Session) setGrant(grant *auth.Grant) error {
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -87,9 +87,9 @@ func (s *Session) adopt(grant *auth.Grant) error {
 		return context.Cause(s.ctx)
 	case n.revoked.Refuses(seen.Token):
 		n.Metrics.Refused(metrics.RefusedToken)
-		return ErrRevoked
+		return endOf(grant, ErrRevoked)
 	case s.subject == nil:
-		if err := n.join(s, grant.Subject); err != nil {
+		if err := n.joinLocked(s, grant.Subject); err != nil {
 			return err
 		}
 		s.joinedAt = seen.At
@@ -99,14 +99,14 @@ func (s *Session) adopt(grant *auth.Grant) error {
 	}
 	s.grant.Store(grant)
 	s.grantedAt = seen.At
-	s.stopExpiry()
+	s.stopExpiryLocked()
 	if !grant.ExpiresAt.IsZero() {
 		s.expiry = time.AfterFunc(time.Until(grant.ExpiresAt), func() { s.expire(grant) })
 	}
 	return nil
 }
 
-func (s *Session) stopExpiry() {
+func (s *Session) stopExpiryLocked() {
 	if s.expiry != nil {
 		s.expiry.Stop()
 	}
@@ -116,13 +116,21 @@ func (s *Session) expire(grant *auth.Grant) {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	if s.grant.Load() == grant {
-		s.end(auth.ErrExpired)
+		s.endLocked(auth.ErrExpired)
 	}
 }
 
-// end takes all access away, and discards what is queued. It needs the node's lock.
-func (s *Session) end(cause error) {
-	s.cancel(cause)
+// endOf returns what a client is told when its grant has expired or was revoked.
+func endOf(grant *auth.Grant, cause error) error {
+	if grant.FromLogin {
+		return errors.Join(ErrLoginEnded, cause)
+	}
+	return cause
+}
+
+// endLocked takes all access away, and discards what is queued.
+func (s *Session) endLocked(cause error) {
+	s.cancel(endOf(s.grant.Load(), cause))
 	s.grant.Store(nil)
 	if s.feed != nil {
 		s.feed.Close()
@@ -147,7 +155,8 @@ func (s *Session) Close() {
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	s.stopExpiry()
-	n.leave(s)
-	n.open.Done()
+	s.stopExpiryLocked()
+	n.leaveLocked(s)
+	n.open--
+	n.sessionClosed.Notify()
 }

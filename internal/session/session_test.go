@@ -13,7 +13,6 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
-	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -26,11 +25,11 @@ func TestAccessEndsExactlyAtTheLatestTokensExpiry(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		config, node := auth.Config{Secrets: []string{"a-secret-for-tests-that-is-long-enough"}}, NewNode(metrics.NewRecorder(slog.New(slog.DiscardHandler)))
+		config, node := auth.Config{Secrets: []string{"a-secret-for-tests-that-is-long-enough"}}, NewNode(slog.New(slog.DiscardHandler))
 		verifier, err := auth.NewVerifier(config, nil)
 		check(err)
 		node.Memory = memory.New(memory.Default)
-		node.Verifier, node.Store, node.Hub = verifier, new(store.Store), fanout.NewHub(nil, fanout.Config{Budget: node.Memory})
+		node.Auth, node.Store, node.Hub = &auth.Authenticator{Tokens: verifier}, new(store.Store), fanout.NewHub(nil, fanout.Config{Budget: node.Memory})
 		node.Quotas = Quotas{Connections: 1, SubjectConnections: 1, PublishRate: 1}
 		s, err := node.Connect(0)
 		check(err)
@@ -39,19 +38,19 @@ func TestAccessEndsExactlyAtTheLatestTokensExpiry(t *testing.T) {
 		for _, ttl := range []time.Duration{3 * time.Second, time.Hour, 3 * time.Second} {
 			token, err := auth.Sign(config, "ann", auth.Access{Publish: []string{"a"}}, ttl)
 			check(err)
-			_, err = s.Authenticate(t.Context(), token)
+			_, err = s.Authenticate(t.Context(), auth.Credentials{Token: token})
 			check(err)
 			time.Sleep(2 * time.Second)
 		}
 		time.Sleep(time.Second - time.Nanosecond)
 		synctest.Wait()
-		_, err = s.Entry(&protocol.Frame{Stream: "a"})
+		_, err = s.entry(&protocol.Frame{Stream: "a"})
 		check(err)
 
 		time.Sleep(time.Nanosecond)
 		synctest.Wait()
-		_, publishErr := s.Entry(&protocol.Frame{Stream: "a"})
-		if !errors.Is(publishErr, auth.ErrExpired) || !errors.Is(context.Cause(s.Context()), auth.ErrExpired) || s.Feed().Close() {
+		_, publishErr := s.entry(&protocol.Frame{Stream: "a"})
+		if !errors.Is(publishErr, auth.ErrExpired) || !errors.Is(context.Cause(s.Context()), auth.ErrExpired) || s.feed.Close() {
 			t.Errorf("at the expiry a publish got %v and the session ended with %v; want both expired, and the feed closed", publishErr, context.Cause(s.Context()))
 		}
 	})
@@ -64,7 +63,7 @@ func (quietLog) CatchUp(context.Context, time.Time) error { return nil }
 
 func TestALargeEventWaitsForRoomWhileASmallOnePasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		node := NewNode(metrics.NewRecorder(slog.New(slog.DiscardHandler)))
+		node := NewNode(slog.New(slog.DiscardHandler))
 		node.Memory, node.Store = memory.New(memory.Minimum), new(store.Store)
 		node.Hub = fanout.NewHub(quietLog{}, fanout.Config{Budget: node.Memory})
 		node.Quotas, node.Limits = Quotas{Connections: 2, PublishRate: 1}, protocol.Limits{MaxSubscriptions: 1, MaxPatterns: 1}
@@ -82,7 +81,7 @@ func TestALargeEventWaitsForRoomWhileASmallOnePasses(t *testing.T) {
 				t.Fatal(err)
 			}
 			t.Cleanup(s.Close)
-			_, err = s.Authenticate(t.Context(), "")
+			_, err = s.Authenticate(t.Context(), auth.Credentials{})
 			if err = cmp.Or(err, s.Subscribe(t.Context(), []string{stream}, "", fanout.Request{ID: 1})); err != nil {
 				t.Fatal(err)
 			} else if n, err := write(s); n != 2 {

@@ -16,7 +16,6 @@ import (
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
-	"github.com/gapless-relay/gapless/store"
 )
 
 const (
@@ -26,54 +25,57 @@ const (
 	timeoutGrace = 2 * time.Second
 )
 
-// A conn has a reader, which handles requests in order, and a writer, which
-// alone sends. Anyone may close it.
+// A conn is one WebSocket. Its reader handles the requests in order. Its writer is the
+// only goroutine that sends, so frames keep their order and none follows the close
+// frame. Any goroutine may start to close it.
 type conn struct {
-	// Fixed.
+	// These do not change.
 	server  *server
 	id      string
 	ws      *websocket.Conn
 	socket  *socket
 	session *session.Session
-	door    *door
+	replies *replyQueue
 	opened  time.Time
 	// ctx ends when the connection starts to close, with the cause.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
 	// Set by the reader at HELLO.
-	greeted   atomic.Bool
-	heartbeat atomic.Int64 // a time.Duration, or 0 for a client that is pinged
+	authenticated atomic.Bool
+	heartbeat     atomic.Int64 // a time.Duration, or 0 for a client that is pinged
 
-	// The reader's.
+	// Owned by the reader.
 	overflow fanout.Overflow
-	// handshakeToken came with the upgrade, and is kept only until HELLO.
-	handshakeToken string
+	// credentials came with the upgrade. The token is kept only until HELLO, and the
+	// request only for an application's login.
+	credentials auth.Credentials
 	// asOf is when the message at hand was read, or later, when the publishes
 	// before its current request were answered. What was committed by then is history.
 	asOf time.Time
-	// appends go to the store together, at the end of a message or before a wait.
-	appends []store.Append
 	// published is set if a publish may be newer than asOf.
 	published bool
 
-	mu       sync.Mutex
-	watchdog *time.Timer // once closing, it cuts the socket instead
+	mu sync.Mutex
+	// Guarded by mu.
+	watchdog *time.Timer
+	// cancelAbort is set once the connection is closing, and cancels the end of its grace.
+	cancelAbort func()
 }
 
-// A closure is a reason to close that the client is told.
-type closure struct {
+// A closeReason is a reason to close that the client is told.
+type closeReason struct {
 	code   websocket.StatusCode
 	kind   metrics.Close
 	reason string // at most 123 bytes
 }
 
-func (c closure) Error() string { return fmt.Sprintf("%d: %s", c.code, c.reason) }
+func (c closeReason) Error() string { return fmt.Sprintf("%d: %s", c.code, c.reason) }
 
 func newConn(server *server, id string, ws *websocket.Conn, socket *socket, client *session.Session) *conn {
 	c := &conn{
 		server: server, id: id, ws: ws, socket: socket, opened: time.Now(),
-		session: client, door: newDoor(server.node.Limits, client.Account(), socket.due),
+		session: client, replies: newReplyQueue(server.node.Limits, client.Account(), socket.due),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.mu.Lock()
@@ -97,15 +99,15 @@ func (c *conn) run() {
 	writer.Wait()
 
 	c.mu.Lock()
-	c.watchdog.Stop()
+	c.cancelAbort()
 	c.mu.Unlock()
-	c.socket.cut()
+	c.socket.abort()
 	_ = c.ws.CloseNow() // frees the library's buffers
-	c.session.Feed().Close()
+	c.session.UnsubscribeAll()
 	// Its publishes still hold memory, so it keeps its place until they are done.
-	c.door.awaitSettled()
+	c.replies.awaitPublishes()
 	stopWatching()
-	c.door.discard() // now, since a late sessionEnded would give their memory back twice
+	c.replies.discard() // now, since a late sessionEnded would give their memory back twice
 	c.recordClose()
 	c.session.Close()
 	c.server.log.Debug("connection ended", "conn", c.id, "cause", context.Cause(c.ctx))
@@ -113,7 +115,7 @@ func (c *conn) run() {
 
 func (c *conn) recordClose() {
 	kind := metrics.CloseClient
-	if cause, ok := errors.AsType[closure](context.Cause(c.ctx)); ok {
+	if cause, ok := errors.AsType[closeReason](context.Cause(c.ctx)); ok {
 		kind = cause.kind
 	}
 	c.session.RecordClose(metrics.WebSocket, kind, c.id, c.socket.RemoteAddr().String())
@@ -122,47 +124,54 @@ func (c *conn) recordClose() {
 func (c *conn) sessionEnded() {
 	cause := context.Cause(c.session.Context())
 	if errors.Is(cause, session.ErrStopping) {
-		c.close(closureFor(cause), c.server.config.Drain)
+		c.close(closeReasonFor(cause), c.server.config.Drain)
 		return
 	}
-	c.door.discard() // pages that it may no longer read, or whose room is needed
-	c.close(closureFor(cause), timeoutGrace)
+	c.replies.discard() // pages that it may no longer read, or whose room is needed
+	c.close(closeReasonFor(cause), timeoutGrace)
 }
 
-// closureFor says why a session could not start or go on.
-func closureFor(err error) closure {
+// closeReasonFor says why a session could not start or go on.
+func closeReasonFor(err error) closeReason {
 	kind := session.CloseReason(err)
 	switch {
 	case errors.Is(err, session.ErrStopping):
-		return closure{protocol.CloseStopping, kind, "this node is stopping; connect again"}
+		return closeReason{protocol.CloseStopping, kind, "this node is stopping; connect again"}
+	case errors.Is(err, session.ErrLoginEnded):
+		return closeReason{protocol.CloseTryAgain, kind, session.ErrLoginEnded.Message}
 	case errors.Is(err, session.ErrRevoked):
-		return closure{protocol.CloseRevoked, kind, "the token was revoked; get a new one"}
+		return closeReason{protocol.CloseRevoked, kind, "the token was revoked; get a new one"}
 	case errors.Is(err, session.ErrEvicted), errors.Is(err, memory.ErrFull):
-		return closure{protocol.CloseTryAgain, kind, "this node is short of memory; connect again, resume from your cursor and resend what was not confirmed"}
+		return closeReason{protocol.CloseTryAgain, kind, "this node is short of memory; connect again, resume from your cursor and resend what was not confirmed"}
 	case errors.Is(err, auth.ErrExpired):
-		return closure{protocol.CloseUnauthorized, kind, "the token has expired; get a new one"}
+		return closeReason{protocol.CloseUnauthorized, kind, "the token has expired; get a new one"}
 	case errors.Is(err, protocol.CodeUnauthorized):
-		return closure{protocol.CloseUnauthorized, kind, "the token is missing or invalid; send a valid one in HELLO"}
+		return closeReason{protocol.CloseUnauthorized, kind, "the token is missing or invalid; send a valid one in HELLO"}
 	case errors.Is(err, protocol.CodeBadRequest):
-		return closure{protocol.CloseNoHello, metrics.CloseNoHello, "the first frame must be a valid HELLO"}
+		return closeReason{protocol.CloseNoHello, metrics.CloseNoHello, "the first frame must be a valid HELLO"}
 	}
-	return closure{protocol.CloseTryAgain, kind, "the relay cannot take this connection now; connect again later"}
+	return closeReason{protocol.CloseTryAgain, kind, "the relay cannot take this connection now; connect again later"}
 }
 
-// close stops taking requests. For a [closure], the writer then sends the answers
-// that are due and a close frame. After the grace, the socket is cut regardless.
+// close stops taking requests. For a [closeReason], the writer then sends the answers
+// that are due and a close frame. After the grace, the socket is closed regardless.
 func (c *conn) close(cause error, grace time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
 		return
 	}
-	c.door.shut()
+	c.replies.stopRequests()
 	c.cancel(cause)
-	ring(c.socket.due)
+	c.socket.due.Notify()
 	c.watchdog.Stop()
-	c.watchdog = time.AfterFunc(grace, func() {
-		c.socket.cut()
-		c.door.abandon()
+	deadline, cancel := context.WithTimeout(c.server.node.Aborted(), grace)
+	stop := context.AfterFunc(deadline, func() {
+		c.socket.abort()
+		c.replies.abandon()
 	})
+	c.cancelAbort = func() {
+		stop()
+		cancel()
+	}
 }

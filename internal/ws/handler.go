@@ -9,8 +9,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/gapless-relay/gapless/internal/httpapi"
 	"github.com/gapless-relay/gapless/internal/session"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -19,7 +19,7 @@ type Config struct {
 	// CloseOnOverflow disconnects a client without "sync" at its first durable
 	// drop, where the relay would otherwise repair for it.
 	CloseOnOverflow bool
-	// MaxHelloBytes bounds the first message, on a relay that needs tokens.
+	// MaxHelloBytes bounds the first message, on a relay that authenticates.
 	MaxHelloBytes                           int
 	HelloTimeout, PongTimeout, WriteTimeout time.Duration
 	// Drain is how long a client of a stopping node has to read its last answers.
@@ -41,28 +41,35 @@ func Handler(node *session.Node, config Config, log *slog.Logger) http.Handler {
 // connectionBytes is the memory of a quiet connection: two goroutines, and its buffers.
 func connectionBytes(r *http.Request) int {
 	if r.TLS != nil {
-		return 17<<10 + httpapi.TLSBytes
+		return 17<<10 + transport.TLSBytes
 	}
 	return 17 << 10
 }
 
 // ServeHTTP returns right after the upgrade, so that a quiet connection keeps
-// neither the request nor the HTTP server's stack.
+// neither the request nor the HTTP server's stack. With an application's login it
+// stays, since HELLO and AUTH need the request, and all that middleware has put in it.
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Header.Get("Upgrade") == "" {
-		httpapi.WriteError(w, protocol.CodeBadRequest.Errorf(
+		transport.WriteError(w, protocol.CodeBadRequest.Errorf(
 			"this route needs a WebSocket; use a WebSocket client, and let any proxy pass on the Upgrade and Connection headers"))
 		return
 	}
 	if r.ContentLength != 0 {
 		// The upgrade would wait for it, with a place on the node and no clock for HELLO.
-		httpapi.WriteError(w, protocol.CodeBadRequest.Errorf("a request for a WebSocket cannot have a body; leave it out"))
+		transport.WriteError(w, protocol.CodeBadRequest.Errorf("a request for a WebSocket cannot have a body; leave it out"))
 		return
 	}
-	token := s.handshakeToken(r)
-	client, err := s.node.Connect(connectionBytes(r) + len(token))
+	if !transport.Implements[http.Hijacker](w, "http.Hijacker") {
+		return
+	}
+	credentials, bytes := s.credentials(r), connectionBytes(r)
+	if credentials.Request != nil {
+		bytes += transport.SocketBytes + transport.HeaderBytes(r)
+	}
+	client, err := s.node.Connect(bytes + len(credentials.Token))
 	if err != nil {
-		httpapi.WriteError(w, err)
+		transport.WriteError(w, err)
 		return
 	}
 	upgrade := &upgrader{ResponseWriter: w}
@@ -74,6 +81,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	upgrade.ResponseWriter = nil
 	ws.SetReadLimit(-1) // the reader has its own, and lets the writer close
 	c := newConn(s, rand.Text()[:12], ws, upgrade.socket, client)
-	c.handshakeToken = token
-	go c.run()
+	c.credentials = credentials
+	if credentials.Request != nil {
+		c.run()
+	} else {
+		go c.run()
+	}
 }

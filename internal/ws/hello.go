@@ -9,30 +9,36 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
-	"github.com/gapless-relay/gapless/internal/httpapi"
+	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// handshakeToken returns the token that serves if HELLO has none. It is a copy, so that the request can be freed.
-func (s *server) handshakeToken(r *http.Request) string {
-	if s.node.Verifier == nil {
-		return ""
+// credentials returns what a connection must keep of its request. The token serves if
+// HELLO has none. It is a copy, so that the request can be freed.
+func (s *server) credentials(r *http.Request) (kept auth.Credentials) {
+	if s.node.Auth == nil {
+		return kept
 	}
-	return strings.Clone(httpapi.Token(r))
+	kept.Token = strings.Clone(transport.Credentials(r).Token)
+	if s.node.Auth.Login != nil {
+		kept.Request = r
+	}
+	return kept
 }
 
 func (c *conn) hello(f *protocol.Frame, err error) {
 	if f.Type != protocol.TypeHello && (f.Type != "" || err == nil) {
 		err = protocol.CodeBadRequest.Errorf(`the first frame must be HELLO; send {"type":"HELLO"}`)
 	} else if err == nil {
-		_, err = c.session.Authenticate(c.ctx, cmp.Or(f.Token, c.handshakeToken))
+		_, err = c.session.Authenticate(c.ctx, auth.Credentials{Token: cmp.Or(f.Token, c.credentials.Token), Request: c.credentials.Request})
 	}
-	c.session.Account().Add(memory.Connections, -len(c.handshakeToken))
-	c.handshakeToken = ""
+	c.session.Account().Add(memory.Connections, -len(c.credentials.Token))
+	c.credentials.Token = ""
 	if err != nil {
 		c.refuse(f, err)
-		c.close(closureFor(err), timeoutGrace)
+		c.close(closeReasonFor(err), timeoutGrace)
 		return
 	}
 	switch {
@@ -43,23 +49,23 @@ func (c *conn) hello(f *protocol.Frame, err error) {
 	default:
 		c.overflow = fanout.Repair
 	}
-	c.door.send(&protocol.Frame{
+	c.replies.send(&protocol.Frame{
 		Type: protocol.TypeWelcome, Conn: c.id, Features: []string{protocol.FeatureSync}, Limits: &c.server.node.Limits,
 	})
 	c.heartbeat.Store(f.HeartbeatMS * int64(time.Millisecond))
-	c.greeted.Store(true)
-	c.rewatch()
+	c.authenticated.Store(true)
+	c.scheduleWatchdog()
 }
 
-// swapToken sends CLOSED through the door, like the OK, so that they keep their order.
+// swapToken sends CLOSED through the reply queue, like the OK, so that they keep their order.
 func (c *conn) swapToken(f *protocol.Frame) error {
-	dropped, err := c.session.Authenticate(c.ctx, f.Token)
+	dropped, err := c.session.Authenticate(c.ctx, auth.Credentials{Token: f.Token, Request: c.credentials.Request})
 	if err != nil {
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(dropped)) {
 		c.refuse(&protocol.Frame{Type: protocol.TypeSubscribe, Sub: id}, dropped[id])
 	}
-	c.door.send(&protocol.Frame{Type: protocol.TypeOK, Ref: f.Ref})
+	c.replies.send(&protocol.Frame{Type: protocol.TypeOK, Ref: f.Ref})
 	return nil
 }

@@ -14,11 +14,11 @@ func (c *conn) watch() {
 	if cause, dead := c.checkLiveness(); dead {
 		c.close(cause, timeoutGrace)
 	} else {
-		c.rewatch()
+		c.scheduleWatchdog()
 	}
 }
 
-func (c *conn) rewatch() {
+func (c *conn) scheduleWatchdog() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() == nil {
@@ -29,7 +29,7 @@ func (c *conn) rewatch() {
 func (c *conn) watchInterval() time.Duration {
 	config := &c.server.config
 	interval := config.WriteTimeout / 8
-	if !c.greeted.Load() {
+	if !c.authenticated.Load() {
 		return min(interval, config.HelloTimeout-time.Since(c.opened))
 	}
 	if heartbeat := time.Duration(c.heartbeat.Load()); heartbeat > 0 {
@@ -38,24 +38,24 @@ func (c *conn) watchInterval() time.Duration {
 	return min(interval, config.PongTimeout/8)
 }
 
-func (c *conn) checkLiveness() (cause closure, dead bool) {
+func (c *conn) checkLiveness() (cause closeReason, dead bool) {
 	config := &c.server.config
 	silent, unread := c.socket.reading.read()
 	blocked, _ := c.socket.writing.read()
 	heartbeat := time.Duration(c.heartbeat.Load())
 	switch {
 	case blocked >= config.WriteTimeout:
-		return closure{protocol.CloseTryAgain, metrics.CloseStalled, "you accepted no bytes for too long; connect again and resume from your cursor"}, true
-	case !c.greeted.Load():
-		return closure{protocol.CloseNoHello, metrics.CloseNoHello, "no HELLO in time; send it first"}, time.Since(c.opened) >= config.HelloTimeout
+		return closeReason{protocol.CloseTryAgain, metrics.CloseStalled, "you accepted no bytes for too long; connect again and resume from your cursor"}, true
+	case !c.authenticated.Load():
+		return closeReason{protocol.CloseNoHello, metrics.CloseNoHello, "no HELLO in time; send it first"}, time.Since(c.opened) >= config.HelloTimeout
 	case heartbeat > 0:
 		if unread >= heartbeat/2 {
 			// Its own heartbeats are stuck behind what the relay has yet to read.
-			c.door.sendIfIdle(&protocol.Frame{Type: protocol.TypeHeartbeat})
+			c.replies.sendIfIdle(&protocol.Frame{Type: protocol.TypeHeartbeat})
 		}
-		return closure{protocol.CloseSilent, metrics.CloseSilent, "nothing heard for six heartbeat intervals"}, silent >= silentIntervals*heartbeat
+		return closeReason{protocol.CloseSilent, metrics.CloseSilent, "nothing heard for six heartbeat intervals"}, silent >= silentIntervals*heartbeat
 	case silent >= config.PongTimeout/8:
 		c.socket.queuePing()
 	}
-	return closure{protocol.CloseSilent, metrics.CloseSilent, "no answer to pings"}, silent >= config.PongTimeout
+	return closeReason{protocol.CloseSilent, metrics.CloseSilent, "no answer to pings"}, silent >= config.PongTimeout
 }

@@ -2,19 +2,17 @@ package ws
 
 import (
 	"errors"
-	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
-	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
 
 // handle carries out one frame, unless decoding it gave an error.
 func (c *conn) handle(f *protocol.Frame, err error) {
-	if !c.greeted.Load() {
+	if !c.authenticated.Load() {
 		c.hello(f, err)
 		return
 	}
@@ -32,20 +30,20 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 	if f.Type == protocol.TypePublish {
 		return c.publish(f)
 	}
-	c.flushAppends() // other requests may wait, for the database or for a token's keys
+	c.session.Flush() // other requests may wait, for the database or for a token's keys
 	switch f.Type {
 	case protocol.TypeSubscribe:
 		return c.subscribe(f)
 	case protocol.TypeHistory:
 		return c.history(f)
 	case protocol.TypeSync:
-		c.session.Feed().Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
+		c.session.Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
 	case protocol.TypeUnsubscribe:
-		c.session.Feed().Unsubscribe(f.Sub)
+		c.session.Unsubscribe(f.Sub)
 	case protocol.TypeAuth:
 		return c.swapToken(f)
 	case protocol.TypeHeartbeat:
-		c.door.send(&protocol.Frame{Type: protocol.TypeHeartbeat})
+		c.replies.send(&protocol.Frame{Type: protocol.TypeHeartbeat})
 	case protocol.TypeHello:
 		return protocol.CodeBadRequest.Errorf("HELLO was already sent; it comes once, first")
 	default:
@@ -59,10 +57,10 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 // client's eyes, so it is never sent for one that goes on.
 func (c *conn) refuse(f *protocol.Frame, err error) {
 	answer := refusal(f.Ref, err)
-	if f.Type == protocol.TypeSubscribe && f.Sub != 0 && c.greeted.Load() && !c.session.Feed().Has(f.Sub) {
+	if f.Type == protocol.TypeSubscribe && f.Sub != 0 && c.authenticated.Load() && !c.session.HasSubscription(f.Sub) {
 		answer.Type, answer.Ref, answer.Sub = protocol.TypeClosed, 0, f.Sub
 	}
-	c.door.send(answer)
+	c.replies.send(answer)
 }
 
 func refusal(ref int64, err error) *protocol.Frame {
@@ -74,59 +72,33 @@ func refusal(ref int64, err error) *protocol.Frame {
 	return frame
 }
 
-// A publish is what its answer needs to know.
-type publish struct {
-	ref             int64
-	dataBytes, cost int
-}
-
 func (c *conn) publish(f *protocol.Frame) error {
-	if wait := c.session.Pace(); wait > 0 {
-		// Slowing the reads keeps the order, which refusing some publishes would not.
-		c.flushAppends()
-		select {
-		case <-time.After(wait):
-		case <-c.ctx.Done():
-		}
-	}
-	p := publish{ref: f.Ref, dataBytes: len(f.Data), cost: session.EntryBytes(f)}
-	if !c.awaitMemory(p.cost) {
+	if !c.replies.beginPublish(len(f.Data)) {
 		return nil // it is closing, and the client sends this again
 	}
-	entry, err := c.session.Entry(f)
-	if err != nil || !c.door.expect(p.dataBytes) {
-		c.session.Account().Add(memory.Publishes, -p.cost)
-		return err
-	}
-	if f.Ephemeral {
-		c.session.PublishEphemeral(entry, func(at protocol.Cursor) {
-			c.settle(p, &protocol.Frame{Type: protocol.TypeOK, Ref: p.ref, ID: at.ID, TS: at.TS})
-		})
+	err := c.session.Publish(c.ctx, f, c)
+	if err == nil {
+		c.published = c.published || !f.Ephemeral
 		return nil
 	}
-	c.published = true
-	c.appends = append(c.appends, store.Append{Entries: []store.Entry{entry}, Done: func(receipts []store.Receipt, err error) {
-		c.answerPublish(p, receipts, err)
-	}})
-	return nil
+	c.replies.finishPublish(len(f.Data), nil)
+	if errors.Is(err, memory.ErrFull) || c.ctx.Err() != nil {
+		c.close(closeReasonFor(err), closeGrace)
+		return nil
+	}
+	return err
 }
 
-func (c *conn) answerPublish(p publish, receipts []store.Receipt, err error) {
+// Published implements [session.Replier].
+func (c *conn) Published(ref int64, dataBytes int, receipt store.Receipt, err error) {
 	if err == nil {
-		r := receipts[0]
-		c.settle(p, &protocol.Frame{Type: protocol.TypeOK, Ref: p.ref, ID: r.ID, TS: r.TS, Duplicate: r.Duplicate})
+		c.replies.finishPublish(dataBytes, &protocol.Frame{Type: protocol.TypeOK, Ref: ref, ID: receipt.ID, TS: receipt.TS, Duplicate: receipt.Duplicate})
 		return
 	}
 	if errors.Is(err, protocol.CodeUnavailable) {
-		c.close(closure{protocol.CloseTryAgain, metrics.CloseUnavailable, "the database is away; connect again and resend what was not confirmed"}, closeGrace)
+		c.close(closeReason{protocol.CloseTryAgain, metrics.CloseUnavailable, "the database is unreachable; connect again and resend what was not confirmed"}, closeGrace)
 	}
-	c.settle(p, refusal(p.ref, err))
-}
-
-// settle gives the memory back first, since the account may close with the last answer.
-func (c *conn) settle(p publish, answer *protocol.Frame) {
-	c.session.Account().Add(memory.Publishes, -p.cost)
-	c.door.settle(p.dataBytes, answer)
+	c.replies.finishPublish(dataBytes, refusal(ref, err))
 }
 
 func (c *conn) subscribe(f *protocol.Frame) error {
@@ -144,7 +116,7 @@ func (c *conn) history(f *protocol.Frame) error {
 		return frame.AppendJSON(append(dst[:headerBytes], ','))
 	})
 	if err == nil {
-		c.door.sendPage(answer)
+		c.replies.sendPage(answer)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package ws
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"math"
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/gapless-relay/gapless/internal/notify"
 )
 
 const (
@@ -23,17 +26,32 @@ const (
 )
 
 // An upgrader gives the WebSocket library a [libraryConn] in place of the raw connection.
+// It sends the handshake's answer itself, after it has taken the connection over, since
+// middleware that compresses or buffers would hold a status back until a body comes.
 type upgrader struct {
 	http.ResponseWriter
 	socket *socket
 }
 
+func (u *upgrader) WriteHeader(status int) {
+	if status != http.StatusSwitchingProtocols {
+		u.ResponseWriter.WriteHeader(status)
+	}
+}
+
 func (u *upgrader) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	answer := bytes.NewBufferString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = u.Header().Write(answer) // a buffer cannot fail
+	answer.WriteString("\r\n")
 	raw, buffers, err := http.NewResponseController(u.ResponseWriter).Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
-	u.socket = &socket{Conn: raw, due: make(chan struct{}, 1)}
+	// A failure shows at the first read. The deadline is for a client that reads nothing.
+	_ = raw.SetWriteDeadline(time.Now().Add(closeGrace))
+	_, _ = answer.WriteTo(raw)
+	_ = raw.SetDeadline(time.Time{})
+	u.socket = &socket{Conn: raw, due: notify.New()}
 	u.socket.reading.stop()
 	// Small buffers keep a quiet connection small. Large reads bypass them.
 	reader := buffers.Reader
@@ -77,7 +95,7 @@ type socket struct {
 	// closeReply is the library's answer to a close frame, or to a broken frame.
 	closeReply atomic.Pointer[[]byte]
 	// due wakes the writer, for anything but deliveries.
-	due chan struct{}
+	due notify.Signal
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -127,7 +145,7 @@ func (s *socket) queuePing() { s.queueControl(&s.ping, nil) }
 
 func (s *socket) queueControl(slot *atomic.Pointer[[]byte], payload []byte) {
 	slot.Store(new(append(make([]byte, headerBytes), payload...)))
-	ring(s.due)
+	s.due.Notify()
 }
 
 func (s *socket) writeControl() error {
@@ -146,8 +164,8 @@ func (s *socket) writeClose(code uint16, reason string) error {
 	return s.writeFrame(opClose, append(binary.BigEndian.AppendUint16(make([]byte, headerBytes), code), reason...))
 }
 
-// cut closes the connection at once. Closing TLS would first try to write.
-func (s *socket) cut() {
+// abort closes the connection at once. Closing TLS would first try to write.
+func (s *socket) abort() {
 	raw := s.Conn
 	if secure, ok := raw.(interface{ NetConn() net.Conn }); ok {
 		raw = secure.NetConn()
@@ -170,11 +188,4 @@ func (w *stopwatch) read() (running, stopped time.Duration) {
 		return time.Since(epoch) - at, 0
 	}
 	return 0, time.Since(epoch) + at
-}
-
-func ring(bell chan struct{}) {
-	select {
-	case bell <- struct{}{}:
-	default:
-	}
 }

@@ -16,15 +16,15 @@ func (c *conn) write() error {
 		var err error
 		select {
 		case <-c.socket.due:
-			err = cmp.Or(c.socket.writeControl(), c.door.flush(c.writeMessage))
-		case <-c.session.Feed().Ready():
+			err = cmp.Or(c.socket.writeControl(), c.replies.flush(c.writeMessage))
+		case <-c.session.Ready():
 			err = c.writeDeliveries()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return c.sayGoodbye()
+	return c.writeClosing()
 }
 
 // writeMessage takes room for a header, and then frames that each follow a comma.
@@ -35,12 +35,12 @@ func (c *conn) writeMessage(message []byte) error {
 
 func (c *conn) writeDeliveries() error {
 	// WELCOME must not be overtaken by the frames of a SUBSCRIBE sent with HELLO.
-	if err := c.door.flush(c.writeMessage); err != nil {
+	if err := c.replies.flush(c.writeMessage); err != nil {
 		return err
 	}
 	batch, err := c.session.NextBatch(c.ctx)
 	if err != nil {
-		c.close(closureFor(err), closeGrace)
+		c.close(closeReasonFor(err), closeGrace)
 		return nil
 	}
 	message := encodeBatch(&batch)
@@ -58,7 +58,7 @@ func (c *conn) writeDeliveries() error {
 	if c.session.Context().Err() != nil {
 		c.sessionEnded() // its code beats that of the feed, which it has closed
 	} else if ended := batch.Ended; ended != nil {
-		c.close(closure{protocol.CloseTryAgain, session.CloseReason(ended), ended.Error()}, closeGrace)
+		c.close(closeReason{protocol.CloseTryAgain, session.CloseReason(ended), ended.Error()}, closeGrace)
 	}
 	return nil
 }
@@ -80,19 +80,19 @@ func encodeBatch(batch *session.Batch) []byte {
 	return message
 }
 
-// sayGoodbye sends the last frame. If the relay is the one that closes, it first
+// writeClosing sends the last frame. If the relay is the one that closes, it first
 // answers what was accepted.
-func (c *conn) sayGoodbye() error {
-	defer func() { _ = c.socket.Close() }() // unlike a cut, it ends TLS in order
-	cause, ok := errors.AsType[closure](context.Cause(c.ctx))
+func (c *conn) writeClosing() error {
+	defer func() { _ = c.socket.Close() }() // unlike abort, it ends TLS in order
+	cause, ok := errors.AsType[closeReason](context.Cause(c.ctx))
 	if !ok {
 		if reply := c.socket.closeReply.Load(); reply != nil {
 			return c.socket.writeFrame(opClose, *reply)
 		}
 		return context.Cause(c.ctx)
 	}
-	c.door.awaitSettledOrAbandoned()
-	if err := c.door.flush(c.writeMessage); err != nil {
+	c.replies.awaitPublishesOrAbandon()
+	if err := c.replies.flush(c.writeMessage); err != nil {
 		return err
 	}
 	if err := c.socket.writeClose(uint16(cause.code), cause.reason); err != nil {

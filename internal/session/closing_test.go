@@ -1,4 +1,4 @@
-package metrics
+package session
 
 import (
 	"log/slog"
@@ -6,20 +6,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/gapless-relay/gapless/internal/metrics"
 )
 
 func TestFloodOfClosesFillsNoLogAndHidesNoOtherReason(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		r := NewRecorder(slog.New(slog.NewTextHandler(&log, nil)))
+		r := closeLog{log: slog.New(slog.NewTextHandler(&log, nil))}
 		for range closeLines + 5000 {
-			r.Closed(WebSocket, CloseNoHello)
-			r.Closed(WebSocket, CloseClient)
-			r.Refused(RefusedToken)
+			r.write(metrics.WebSocket, metrics.CloseNoHello)
+			r.write(metrics.WebSocket, metrics.CloseClient)
 		}
-		r.Closed(SSE, CloseStalled, "conn", "mine")
+		r.write(metrics.SSE, metrics.CloseStalled, "conn", "mine")
 		time.Sleep(closeLinePause)
-		r.Closed(WebSocket, CloseNoHello)
+		r.write(metrics.WebSocket, metrics.CloseNoHello)
 		if got := log.String(); strings.Count(got, "\n") != closeLines+2 ||
 			!strings.Contains(got, "conn=mine transport=sse reason=stalled\n") || !strings.HasSuffix(got, "reason=no_hello skipped=5000\n") {
 			t.Errorf("the log is:\n%.4000s", got)

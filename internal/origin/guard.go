@@ -1,4 +1,5 @@
-package httpapi
+// Package origin decides which web pages may use the relay, and answers CORS.
+package origin
 
 import (
 	"fmt"
@@ -8,11 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gapless-relay/gapless/internal/setting"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// GuardConfig says which web pages may use the relay.
-type GuardConfig struct {
+// Config says which web pages may use the relay.
+type Config struct {
 	// Origins are "*", "null", or patterns as [normalOrigin] takes them.
 	Origins []string
 	// LocalOrigins allows pages on localhost, at any port.
@@ -21,25 +24,34 @@ type GuardConfig struct {
 	// localhost and Hosts, since a page can point a name of its own at any address.
 	CheckHost bool
 	Hosts     []string
+	// Cookies is set if a client may be authenticated by what its browser sends unasked.
+	// Another site's page would then act as its visitor, so each origin must be named.
+	Cookies bool
+	Names   setting.Names
 	// OnRefusal is called for each request that is turned away.
 	OnRefusal func()
 }
 
 // A Guard refuses unwanted pages, and answers CORS for the others.
-type Guard struct{ config GuardConfig }
+type Guard struct{ config Config }
 
 // NewGuard checks and normalises the config's origins and hosts.
-func NewGuard(config GuardConfig) (*Guard, error) {
+func NewGuard(config Config) (*Guard, error) {
 	config.Origins, config.Hosts = slices.Clone(config.Origins), slices.Clone(config.Hosts)
 	for i, origin := range config.Origins {
 		var ok bool
 		if config.Origins[i], ok = normalOrigin(origin); !ok {
-			return nil, fmt.Errorf("--allow-origin %q is not an origin; write it as https://app.example.com, https://*.example.com, http://localhost:*, capacitor://localhost or *", origin)
+			return nil, fmt.Errorf("%s %q is not an origin; write it as https://app.example.com, https://*.example.com, http://localhost:*, capacitor://localhost or *",
+				config.Names.Of(setting.AllowOrigins), origin)
+		}
+		if config.Cookies && (config.Origins[i] == "*" || config.Origins[i] == "null") {
+			return nil, fmt.Errorf("%s %q would let any site's page use its visitor's cookies; list your own origins, or use tokens in place of %s",
+				config.Names.Of(setting.AllowOrigins), origin, config.Names.Of(setting.Authenticate))
 		}
 	}
 	for i, host := range config.Hosts {
 		if config.Hosts[i] = hostname(strings.TrimSpace(host)); strings.Contains(host, "/") || config.Hosts[i] == "" {
-			return nil, fmt.Errorf("--allow-host %q is not a host name; write it as relay.internal, *.internal or *", host)
+			return nil, fmt.Errorf("%s %q is not a host name; write it as relay.internal, *.internal or *", config.Names.Of(setting.AllowHosts), host)
 		}
 	}
 	return &Guard{config}, nil
@@ -54,16 +66,16 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		origin, header := r.Header.Get("Origin"), w.Header()
 		header.Set("Vary", "Origin")
-		if err := g.check(r.Host, origin); err != nil {
+		if err := g.check(r, origin); err != nil {
 			g.config.OnRefusal()
-			WriteError(w, err)
+			transport.WriteError(w, err)
 			return
 		}
 		if origin != "" {
 			header.Set("Access-Control-Allow-Origin", origin)
 			header.Set("Access-Control-Expose-Headers", "Gapless-Conn, Retry-After")
-			// The relay reads no cookie, but a proxy before it may. Any site can make its origin "null".
-			if origin != "null" && g.isNamed(r.Host, origin) {
+			// The application's login may read a cookie, and so may a proxy. Any site can make its origin "null".
+			if origin != "null" && g.isNamed(r, origin) {
 				header.Set("Access-Control-Allow-Credentials", "true")
 			}
 		}
@@ -86,14 +98,19 @@ func answerPreflight(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
-func (g *Guard) check(host, origin string) error {
-	if name := hostname(host); g.config.CheckHost && !isAddress(name) && !isLocal(name) && !g.allowsHost(name) {
-		return protocol.CodeForbidden.Errorf("a relay without tokens does not answer to the name %.100q; allow it with --allow-host", name)
+func (g *Guard) check(r *http.Request, origin string) error {
+	if name := hostname(r.Host); g.config.CheckHost && !isAddress(name) && !isLocal(name) && !g.allowsHost(name) {
+		return protocol.CodeForbidden.Errorf("a relay without tokens does not answer to the name %.100q; allow it with %s",
+			name, g.config.Names.Of(setting.AllowHosts))
 	}
-	if origin == "" || slices.Contains(g.config.Origins, "*") || g.isNamed(host, origin) {
+	// An image or a script sends cookies and no Origin. A link may still open the console.
+	if origin == "" && g.config.Cookies && isCrossOrigin(r) && r.Header.Get("Sec-Fetch-Dest") != "document" {
+		return protocol.CodeForbidden.Errorf("another site's page may not embed this relay's answers; use fetch, EventSource or WebSocket")
+	}
+	if origin == "" || slices.Contains(g.config.Origins, "*") || g.isNamed(r, origin) {
 		return nil
 	}
-	return protocol.CodeForbidden.Errorf("pages from %.100q may not use this relay; allow them with --allow-origin", origin)
+	return protocol.CodeForbidden.Errorf("pages from %.100q may not use this relay; allow them with %s", origin, g.config.Names.Of(setting.AllowOrigins))
 }
 
 func (g *Guard) allowsHost(name string) bool {
@@ -101,13 +118,24 @@ func (g *Guard) allowsHost(name string) bool {
 }
 
 // isNamed reports whether an origin is allowed by something other than "*".
-func (g *Guard) isNamed(host, origin string) bool {
+func (g *Guard) isNamed(r *http.Request, origin string) bool {
 	origin = strings.ToLower(origin)
 	if slices.ContainsFunc(g.config.Origins, func(pattern string) bool { return matchesOrigin(pattern, origin) }) {
 		return true
 	}
 	page, err := url.Parse(origin)
-	return err == nil && page.Host != "" && (strings.EqualFold(page.Host, host) || g.config.LocalOrigins && isLocal(hostname(page.Host)))
+	if err != nil || page.Host == "" {
+		return false
+	}
+	// A page on the relay's own host may have come over plain HTTP, where anyone could have written it.
+	otherScheme := g.config.Cookies && (isCrossOrigin(r) || r.TLS != nil && page.Scheme != "https")
+	return strings.EqualFold(page.Host, r.Host) && !otherScheme || g.config.LocalOrigins && isLocal(hostname(page.Host))
+}
+
+// isCrossOrigin reports whether the browser itself says that another origin made the request.
+func isCrossOrigin(r *http.Request) bool {
+	site := r.Header.Get("Sec-Fetch-Site")
+	return site == "cross-site" || site == "same-site"
 }
 
 func isAddress(name string) bool {

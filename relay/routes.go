@@ -3,20 +3,22 @@ package relay
 import (
 	"maps"
 	"net/http"
-	"net/http/pprof"
 
 	"github.com/gapless-relay/gapless/internal/console"
 	"github.com/gapless-relay/gapless/internal/httpapi"
 	"github.com/gapless-relay/gapless/internal/jsclient"
+	"github.com/gapless-relay/gapless/internal/origin"
 	"github.com/gapless-relay/gapless/internal/session"
+	"github.com/gapless-relay/gapless/internal/setting"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/internal/ws"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// routes holds handlers by their pattern for [http.ServeMux].
-type routes map[string]http.HandlerFunc
+// A routeTable holds handlers by their pattern for [http.ServeMux].
+type routeTable map[string]http.HandlerFunc
 
-func (rs routes) mux() *http.ServeMux {
+func (rs routeTable) mux() *http.ServeMux {
 	mux := http.NewServeMux()
 	for pattern, handler := range rs {
 		mux.Handle(pattern, handler)
@@ -25,16 +27,21 @@ func (rs routes) mux() *http.ServeMux {
 }
 
 // clientRoutes are those behind the guard. Each needs its entry in docs/openapi.yaml.
-func (r *Relay) clientRoutes() routes {
-	api := &httpapi.API{Node: r.node, WriteTimeout: r.config.Sockets.WriteTimeout}
-	page := console.ServeOff
-	if r.config.Console {
+func (r *Relay) clientRoutes() routeTable {
+	c := &r.config
+	api := &httpapi.API{Node: r.node, WriteTimeout: c.WriteTimeout}
+	sockets := ws.Handler(r.node, ws.Config{
+		CloseOnOverflow: c.CloseOnOverflow, MaxHelloBytes: c.MaxHelloSize,
+		HelloTimeout: c.HelloTimeout, PongTimeout: c.PongTimeout, WriteTimeout: c.WriteTimeout, Drain: c.Drain,
+	}, c.Logger)
+	page := console.Off(c.name(setting.Console))
+	if c.Console {
 		page = console.Serve
 	}
-	return routes{
+	return routeTable{
 		"GET /{$}":            page,
 		"GET /console/{file}": page,
-		"GET /v1/ws":          ws.Handler(r.node, r.config.Sockets, r.config.Logger).ServeHTTP,
+		"GET /v1/ws":          sockets.ServeHTTP,
 		"POST /v1/events":     api.Publish,
 		"GET /v1/events":      api.History,
 		"GET /v1/sse":         api.SSE,
@@ -42,20 +49,20 @@ func (r *Relay) clientRoutes() routes {
 }
 
 // moduleRoutes are the JavaScript client's, which pages of any origin may import.
-func moduleRoutes() routes {
-	modules := routes{}
+func moduleRoutes() routeTable {
+	modules := routeTable{}
 	for _, name := range []string{"client.js", "tabs.js", "shared.js", "worker.js"} {
 		modules["GET /v1/"+name] = jsclient.Handler(name).ServeHTTP
 	}
 	return modules
 }
 
-func (r *Relay) publicRoutes(guard *httpapi.Guard) http.Handler {
+func (r *Relay) routes(guard *origin.Guard) http.Handler {
 	open := r.healthRoutes()
 	maps.Copy(open, moduleRoutes())
 	mux := open.mux()
 	mux.Handle("/", guard.Wrap(explainMisses(r.clientRoutes().mux())))
-	return httpapi.AnswerBeforeBody(mux)
+	return httpapi.BoundRequests(mux, r.config.BodyTimeout, r.config.WriteTimeout)
 }
 
 // explainMisses answers a wrong path or method as all errors are answered.
@@ -68,7 +75,7 @@ func explainMisses(mux *http.ServeMux) http.Handler {
 		}
 		miss := &statusRecorder{ResponseWriter: w}
 		handler.ServeHTTP(miss, req)
-		httpapi.WriteJSON(w, miss.status, protocol.CodeBadRequest.Errorf(
+		transport.WriteJSON(w, miss.status, protocol.CodeBadRequest.Errorf(
 			"there is no such route; use GET /v1/ws, POST /v1/events, GET /v1/events or GET /v1/sse"))
 	})
 }
@@ -82,22 +89,12 @@ type statusRecorder struct {
 func (s *statusRecorder) WriteHeader(status int)      { s.status = status }
 func (s *statusRecorder) Write(p []byte) (int, error) { return len(p), nil }
 
-func (r *Relay) adminRoutes() http.Handler {
-	mux := r.healthRoutes().mux()
-	mux.Handle("GET /metrics", r.node.Metrics.Handler(r.node.Hub, r.node.Store, r.node.Memory, r.node.Verifier))
-	// Not pprof's cmdline, which would show the secrets in the arguments.
-	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	return mux
-}
-
-func (r *Relay) healthRoutes() routes {
-	return routes{"GET /healthz": serveAlive, "GET /readyz": r.serveReady}
+func (r *Relay) healthRoutes() routeTable {
+	return routeTable{"GET /healthz": serveAlive, "GET /readyz": r.serveReady}
 }
 
 func serveAlive(w http.ResponseWriter, _ *http.Request) {
-	httpapi.WriteJSON(w, http.StatusOK, status{Status: "ok"})
+	transport.WriteJSON(w, http.StatusOK, status{Status: "ok"})
 }
 
 type status struct {
@@ -109,18 +106,18 @@ type status struct {
 func (r *Relay) serveReady(w http.ResponseWriter, _ *http.Request) {
 	switch health := r.node.Store.Health(); {
 	case r.node.Stopping():
-		httpapi.WriteError(w, session.ErrStopping)
+		transport.WriteError(w, session.ErrStopping)
 	case health.Cause != "":
-		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("%s; see the relay's log", health.Cause))
+		transport.WriteError(w, protocol.CodeUnavailable.Errorf("%s; see the relay's log", health.Cause))
 	case !health.Reachable:
-		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("the database is unreachable; see the relay's log"))
+		transport.WriteError(w, protocol.CodeUnavailable.Errorf("the database is unreachable; see the relay's log"))
 	case !health.Writable:
-		httpapi.WriteError(w, protocol.CodeUnavailable.Errorf("the database commits nothing; check its disk, its locks and its synchronous standby"))
+		transport.WriteError(w, protocol.CodeUnavailable.Errorf("the database commits nothing; check its disk, its locks and its synchronous standby"))
 	case !health.Listening:
-		httpapi.WriteJSON(w, http.StatusOK, status{"degraded", "notifications do not arrive, so the relay polls; behind a pooler, set --notify-url"})
+		transport.WriteJSON(w, http.StatusOK, status{"degraded", "notifications do not arrive, so the relay polls; behind a pooler, set " + r.config.name(setting.NotifyDatabase)})
 	case health.BroadcastFailing:
-		httpapi.WriteJSON(w, http.StatusOK, status{"degraded", "notifications cannot be sent, so other nodes poll; `gapless status` says why"})
+		transport.WriteJSON(w, http.StatusOK, status{"degraded", "notifications cannot be sent, so other nodes poll; `gapless status` says why"})
 	default:
-		httpapi.WriteJSON(w, http.StatusOK, status{Status: "ok"})
+		transport.WriteJSON(w, http.StatusOK, status{Status: "ok"})
 	}
 }

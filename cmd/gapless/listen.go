@@ -1,4 +1,4 @@
-package relay
+package main
 
 import (
 	"context"
@@ -17,37 +17,33 @@ import (
 	"github.com/gapless-relay/gapless/internal/httpapi"
 )
 
-// answerTime covers the longest wait for the database, between a request and its answer.
-const answerTime = 30 * time.Second
-
-// A server is one of the relay's two addresses.
+// A server is one of a node's two addresses. Its methods accept nil, for one that is off.
 type server struct {
 	listener net.Listener
 	http     *http.Server
 }
 
-func (r *Relay) listen(ctx context.Context) (err error) {
+func (n *node) openServers(ctx context.Context) (public, admin *server, err error) {
 	var secure *tls.Config
-	if r.config.TLSCert != "" {
-		certificate, err := tls.LoadX509KeyPair(r.config.TLSCert, r.config.TLSKey)
+	if n.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(n.tlsCert, n.tlsKey)
 		if err != nil {
-			return fmt.Errorf("cannot load the certificate (%w); give PEM files that belong together as --tls-cert and --tls-key", err)
+			return nil, nil, fmt.Errorf("cannot load the certificate (%w); give PEM files that belong together as --tls-cert and --tls-key", err)
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
-	if r.public, err = r.newServer(ctx, "--listen", r.config.Listen); err != nil {
-		return err
+	if public, err = n.openServer(ctx, "--listen", n.listen); err != nil {
+		return nil, nil, err
 	}
-	r.public.http.TLSConfig = secure
-	r.public.http.ConnState = httpapi.CountSockets(r.node, secure != nil)
-	if r.config.AdminListen != "" {
-		r.admin, err = r.newServer(ctx, "--admin-listen", r.config.AdminListen)
+	public.http.TLSConfig = secure
+	if n.adminListen != "" {
+		admin, err = n.openServer(ctx, "--admin-listen", n.adminListen)
 	}
-	return err
+	return public, admin, err
 }
 
-func (r *Relay) newServer(ctx context.Context, flag, address string) (*server, error) {
-	writeTimeout := r.config.Sockets.WriteTimeout + answerTime
+func (n *node) openServer(ctx context.Context, flag, address string) (*server, error) {
+	writeTimeout := n.config.WriteTimeout + httpapi.AnswerTime
 	// Multipath TCP would not take these options.
 	config := net.ListenConfig{Control: tuneTCP(writeTimeout)}
 	config.SetMultipathTCP(false)
@@ -59,23 +55,37 @@ func (r *Relay) newServer(ctx context.Context, flag, address string) (*server, e
 	}
 	return &server{listener: listener, http: &http.Server{
 		MaxHeaderBytes:    auth.MaxTokenBytes + 32<<10,
-		ReadHeaderTimeout: r.config.HeaderTimeout,
-		ReadTimeout:       r.config.BodyTimeout,
-		WriteTimeout:      r.config.BodyTimeout + writeTimeout,
+		ReadHeaderTimeout: n.headerTimeout,
+		ReadTimeout:       n.config.BodyTimeout,
+		WriteTimeout:      n.config.BodyTimeout + writeTimeout,
 		IdleTimeout:       2 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(quietClients{r.config.Logger.Handler(), rate.NewLimiter(rate.Every(10*time.Second), 20)}, slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(quietClients{n.config.Logger.Handler(), rate.NewLimiter(rate.Every(10*time.Second), 20)}, slog.LevelWarn),
 	}}, nil
 }
 
-func (r *Relay) serve(s *server, routes http.Handler) {
+func (s *server) serve(routes http.Handler, fail func(error)) {
 	s.http.Handler = routes
-	r.workers.Go(func() {
+	go func() {
 		if s.http.TLSConfig != nil {
-			r.failed <- s.http.ServeTLS(s.listener, "", "")
+			fail(s.http.ServeTLS(s.listener, "", ""))
 		} else {
-			r.failed <- s.http.Serve(s.listener)
+			fail(s.http.Serve(s.listener))
 		}
-	})
+	}()
+}
+
+func (s *server) address() string {
+	if s == nil {
+		return ""
+	}
+	return s.listener.Addr().String()
+}
+
+// finishResponses waits a moment, since a response's last bytes are written after the relay is done with it.
+func (s *server) finishResponses() {
+	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+	defer cancel()
+	_ = s.http.Shutdown(ctx) // close ends whoever is left
 }
 
 func (s *server) close() {
@@ -101,15 +111,4 @@ func (q quietClients) Handle(ctx context.Context, record slog.Record) error {
 		return nil
 	}
 	return q.Handler.Handle(ctx, record)
-}
-
-// Addr returns the address that clients connect to.
-func (r *Relay) Addr() string { return r.public.listener.Addr().String() }
-
-// AdminAddr returns the address of the metrics, or "" if there is none.
-func (r *Relay) AdminAddr() string {
-	if r.admin == nil {
-		return ""
-	}
-	return r.admin.listener.Addr().String()
 }

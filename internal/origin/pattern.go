@@ -1,4 +1,4 @@
-package httpapi
+package origin
 
 import (
 	"net/url"

@@ -10,7 +10,7 @@ import (
 )
 
 func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
-	text, err := os.ReadFile("../../docs/openapi.yaml")
+	text, err := os.ReadFile("../docs/openapi.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -21,9 +21,9 @@ func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
 	if err := yaml.Unmarshal(text, &spec); err != nil {
 		t.Fatal(err)
 	}
-	r := &Relay{config: Config{Dev: true}}
+	r := new(Relay)
 	served := map[string]bool{}
-	for _, table := range []routes{r.clientRoutes(), r.healthRoutes(), moduleRoutes()} {
+	for _, table := range []routeTable{r.clientRoutes(), r.healthRoutes(), moduleRoutes()} {
 		for pattern := range table {
 			served[strings.TrimSuffix(pattern, "{$}")] = true
 		}

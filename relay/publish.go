@@ -1,0 +1,46 @@
+package relay
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-relay/gapless/internal/eventdata"
+)
+
+// PublishTx publishes an event when the transaction commits, and never if it rolls
+// back. It calls gapless.publish, so it needs no relay in this process.
+//
+// A [encoding/json.RawMessage] is kept token for token, and any other data is marshalled
+// as JSON. After an error, roll the transaction back.
+func PublishTx(ctx context.Context, tx pgx.Tx, stream string, data any, options ...PublishOption) error {
+	text, err := eventdata.Encode(data)
+	if err != nil {
+		return err
+	}
+	p := publish{wake: true}
+	for _, option := range options {
+		option(&p)
+	}
+	_, err = tx.Exec(ctx, `SELECT gapless.publish($1::text, $2::text, key => $3::text, sender => $4::text, wake => $5::boolean)`,
+		stream, string(text), p.key, p.sender, p.wake)
+	return err
+}
+
+// A PublishOption changes one [PublishTx].
+type PublishOption func(*publish)
+
+type publish struct {
+	key, sender *string
+	wake        bool
+}
+
+// Key makes the event safe to publish again: a repeat with this key on this stream stores nothing.
+func Key(key string) PublishOption { return func(p *publish) { p.key = &key } }
+
+// Sender sets the event's "from".
+func Sender(subject string) PublishOption { return func(p *publish) { p.sender = &subject } }
+
+// NoWake leaves the event for a relay's next poll, up to 400 ms later. Commits that
+// wake relays take turns across the whole server, and cannot be prepared transactions.
+func NoWake() PublishOption { return func(p *publish) { p.wake = false } }
