@@ -8,31 +8,37 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// backfillEvents is how far behind the ring a cursor may be for the ring to go and fetch it.
+// backfillEvents is the furthest that the ring is extended back for one cursor.
 const backfillEvents = 16384
 
-// backfillWait is how long a client waits for its turn. While the database is
-// silent every turn lasts a whole timeout, and those must not add up.
-const backfillWait = 3 * time.Second
+// backfillTimeout bounds the wait for another client's backfill. While the database
+// is unreachable each one lasts until its read times out, and those must not add up.
+const backfillTimeout = 3 * time.Second
 
 var everything, _ = protocol.ParsePatterns("*")
 
 // backfill extends the ring back to a position, if that is near and there is room.
-// After a restart the ring is empty and every client is a little behind it: this
-// way they share one read, where each would need two.
+//
+// After a restart the ring is empty, and every client resumes from a little before
+// it. Each would need one query to check its cursor and another to replay. If the
+// first of them loads those events into the ring, the others need no query at all.
 func (h *Hub) backfill(ctx context.Context, id int64) {
 	if _, wanted := h.wantsBackfill(id); !wanted {
 		return
 	}
 	select {
-	case h.backfilling <- struct{}{}:
-		defer func() { <-h.backfilling }()
-	case <-time.After(backfillWait):
+	case h.backfillLock <- struct{}{}:
+		defer func() { <-h.backfillLock }()
+	case <-time.After(backfillTimeout):
 		return
 	case <-ctx.Done():
 		return
 	}
-	for base, wanted := h.wantsBackfill(id); wanted; base, wanted = h.wantsBackfill(id) {
+	for {
+		base, wanted := h.wantsBackfill(id)
+		if !wanted {
+			return
+		}
 		page, err := h.log.Page(ctx, protocol.Query{
 			Patterns: everything, Before: new(base.ID + 1), Reverse: true, Limit: protocol.MaxPageEvents, MaxBytes: pageBytes,
 		})
@@ -47,7 +53,7 @@ func (h *Hub) backfill(ctx context.Context, id int64) {
 }
 
 func (h *Hub) wantsBackfill(id int64) (base protocol.Cursor, wanted bool) {
-	recent, floor := h.view()
+	recent, floor := h.snapshot()
 	base = recent.base
 	return base, floor.ID <= id && id < base.ID && base.ID-id <= backfillEvents && recent.bytes+pageBytes <= h.config.ringBytes/2
 }
@@ -65,7 +71,7 @@ func (h *Hub) prepend(events []*Event) bool {
 		base, events = events[0].Cursor, events[1:]
 	}
 	h.ring.prepend(base, events)
-	h.ring.cut(h.floor)
-	h.countRingLocked()
+	h.ring.trim(h.floor)
+	h.updateRingBudgetLocked()
 	return len(events) > 0
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -21,32 +22,43 @@ var (
 var errClosed = errors.New("the connection is closed")
 
 // A Conn is one client's subscriptions and send buffer.
+//
+// Its writer has two sources: the queue, which the hub fills with live events, and
+// one page of history. Putting replays in the queue would be simpler, but a long
+// one would overflow it and open a new gap. So a page is read only when the writer
+// has taken the previous one, and the replaying subscriptions take turns. A
+// connection thus holds at most one queue and one page, however far behind it is.
 type Conn struct {
-	// Fixed.
+	// Set by Open or OpenFor.
 	hub     *Hub
 	account *memory.Account
 	// ownsAccount is set if the account closes with the connection.
 	ownsAccount bool
-	ready       chan struct{}
+	// ready wakes the writer.
+	ready notify.Signal
 
-	// Under the hub's lock.
-	touched bool
+	// Guarded by hub.mu.
+	wakePending bool
 
-	mu       sync.Mutex
+	// reads counts the goroutines of readPage.
+	reads sync.WaitGroup
+
+	mu sync.Mutex
+	// Guarded by mu.
 	subs     map[int64]*subscription
 	patterns int
 	queue    queue
 	err      error
-	// turns lists the replaying subscriptions that wait for the page.
-	turns []*subscription
+	// replayQueue lists the replaying subscriptions that wait for their next page.
+	replayQueue []*subscription
 	// page is the one piece of history that the connection holds, if any.
 	page *page
 	// pageCost is what the budget has been charged for it.
 	pageCost int
-	// reading and stopRead are set while the page is being read from the log.
-	reading   *subscription
-	stopRead  context.CancelFunc
-	reads     sync.WaitGroup
+	// reading and cancelRead are set while the page is being read from the log.
+	reading    *subscription
+	cancelRead context.CancelFunc
+	// pageFirst says whether the latest fill began with the page or with the queue.
 	pageFirst bool
 	// ended lists the subscriptions whose CLOSED the writer has just taken.
 	ended []*subscription
@@ -61,7 +73,7 @@ func (h *Hub) Open() *Conn {
 
 // OpenFor is [Hub.Open] for the relay, whose client has an account in [Config.Budget].
 func (h *Hub) OpenFor(account *memory.Account) *Conn {
-	c := &Conn{hub: h, account: account, ready: make(chan struct{}, 1), subs: map[int64]*subscription{}}
+	c := &Conn{hub: h, account: account, ready: notify.New(), subs: map[int64]*subscription{}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.conns[c] = struct{}{}
@@ -71,7 +83,8 @@ func (h *Hub) OpenFor(account *memory.Account) *Conn {
 // Close drops the subscriptions and all that is queued. It reports whether the
 // connection was still open.
 func (c *Conn) Close() bool {
-	h, subs := c.hub, c.end(errClosed)
+	h := c.hub
+	subs := c.end(errClosed)
 	h.mu.Lock()
 	_, open := h.conns[c]
 	delete(h.conns, c)
@@ -93,7 +106,7 @@ func (c *Conn) end(cause error) []*subscription {
 	}
 	subs := slices.Collect(maps.Values(c.subs))
 	c.removeLocked(subs)
-	c.wake()
+	c.ready.Notify()
 	return subs
 }
 
@@ -119,7 +132,8 @@ func (c *Conn) Restrict(check func(protocol.Patterns) error) map[int64]error {
 	var refused []*subscription
 	for _, sub := range subs {
 		if err := check(sub.patterns); err != nil {
-			refusals[sub.id], refused = err, append(refused, sub)
+			refusals[sub.id] = err
+			refused = append(refused, sub)
 		}
 	}
 	c.remove(refused...)
@@ -156,7 +170,7 @@ func (c *Conn) removeLocked(subs []*subscription) {
 		if sub.state == removed {
 			continue
 		}
-		sub.enter(removed)
+		sub.setState(removed)
 		delete(c.subs, sub.id)
 		c.patterns -= sub.patterns.Len()
 		c.account.Add(memory.Connections, -sub.cost)
@@ -166,14 +180,14 @@ func (c *Conn) removeLocked(subs []*subscription) {
 	if queued > 0 {
 		c.queue.purge(func(en entry) bool { return en.sub.state == removed })
 	}
-	c.turns = slices.DeleteFunc(c.turns, func(s *subscription) bool { return s.state == removed })
+	c.replayQueue = slices.DeleteFunc(c.replayQueue, func(s *subscription) bool { return s.state == removed })
 	if c.page != nil && c.page.sub.state == removed {
 		c.page = nil
-		c.wake() // it is someone else's turn
+		c.ready.Notify() // for the next subscription's page
 	} else if c.reading != nil && c.reading.state == removed {
-		c.stopRead()
+		c.cancelRead()
 	}
-	c.settleBudget()
+	c.updateBudgetLocked()
 }
 
 func (h *Hub) unindex(subs []*subscription) {
@@ -190,8 +204,8 @@ func (h *Hub) unindexLocked(subs []*subscription) {
 	}
 }
 
-// settleBudget follows any change to the page, and any removal from the queue.
-func (c *Conn) settleBudget() {
+// updateBudgetLocked must follow any change to the page, and any removal from the queue.
+func (c *Conn) updateBudgetLocked() {
 	cost := 0
 	if p := c.page; p != nil {
 		cost = p.bytes + len(p.events)*(eventOverhead-frameBytes)
@@ -201,21 +215,5 @@ func (c *Conn) settleBudget() {
 	c.pageCost, c.queue.freed = cost, 0
 }
 
-func (c *Conn) lockBoth() (unlock func()) {
-	c.hub.mu.Lock()
-	c.mu.Lock()
-	return func() {
-		c.mu.Unlock()
-		c.hub.mu.Unlock()
-	}
-}
-
 // Ready receives whenever [Conn.Take] may have something new.
 func (c *Conn) Ready() <-chan struct{} { return c.ready }
-
-func (c *Conn) wake() {
-	select {
-	case c.ready <- struct{}{}:
-	default:
-	}
-}

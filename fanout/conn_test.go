@@ -120,7 +120,7 @@ func TestRestrictPassesOverTheQueueOnceOutsideTheHubsLock(t *testing.T) {
 
 func TestATakeFits64KiBOrIsOneFrame(t *testing.T) {
 	r := newRig(t, Config{})
-	const subs = 400 // their marks alone are more than one Take
+	const subs = 400 // their control frames alone are more than one Take
 	c := r.open()
 	c.subscribe(Request{ID: math.MaxInt64, Patterns: patterns("a")})
 	c.drain()

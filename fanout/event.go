@@ -16,9 +16,10 @@ type Event struct {
 	JSON []byte
 
 	stream string
-	// holders counts the queues that have the event. It can dip below zero: a
-	// writer may take the event before the hub has finished counting.
-	holders atomic.Int32
+	// refs counts the queues that have the event. The hub adds them all at once,
+	// after routing, which spares it an atomic addition for each subscriber. A writer
+	// may take the event before that, so the count can be negative for a moment.
+	refs atomic.Int32
 }
 
 const (
@@ -33,7 +34,8 @@ const (
 func encodeAll(events []protocol.Event) []*Event {
 	encoded := make([]*Event, len(events))
 	for i, e := range events {
-		// Each has its own allocations, so that one that lingers keeps neither another nor its page alive.
+		// Each event has its own allocations. Otherwise one that stays in a slow
+		// client's queue would keep its whole page from being collected.
 		json := make([]byte, 0, e.Size())
 		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream)}
 	}
@@ -48,18 +50,18 @@ func (e *Event) size() int { return len(e.JSON) + frameBytes }
 // cost is the memory that the event takes.
 func (e *Event) cost() int { return len(e.JSON) + len(e.stream) + eventOverhead }
 
-// hold charges the budget for an event that was just put in some queues.
-func (h *Hub) hold(e *Event, queues int) {
+// retain charges the budget for an event that was just put in some queues.
+func (h *Hub) retain(e *Event, queues int) {
 	bytes := queues * slotBytes
-	if queues > 0 && e.holders.Add(int32(queues)) > 0 {
+	if queues > 0 && e.refs.Add(int32(queues)) > 0 {
 		bytes += e.cost()
 	}
 	h.budget.Add(memory.Queues, bytes)
 }
 
-// release returns the bytes of the budget that one queue frees by letting go.
+// release drops one queue's reference, and returns the bytes of the budget that this frees.
 func (e *Event) release() int {
-	if e.holders.Add(-1) == 0 {
+	if e.refs.Add(-1) == 0 {
 		return slotBytes + e.cost()
 	}
 	return slotBytes

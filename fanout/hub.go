@@ -18,7 +18,7 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// A Log is where events that the hub no longer holds come from.
+// A Log supplies the events that the hub no longer holds.
 type Log interface {
 	// Page reads history. It checks q.After in the snapshot that it reads from.
 	Page(ctx context.Context, q protocol.Query) (protocol.Page, error)
@@ -41,25 +41,36 @@ type Config struct {
 	ringBytes int
 }
 
-// A Hub routes one node's events. Feeding it never blocks.
+// A Hub routes one node's events to its subscriptions.
+//
+// One goroutine feeds it the whole log, so waiting for a slow client would delay
+// every other. An unbounded queue for that client would fill the node's memory
+// instead. So feeding the hub never blocks: when an event does not fit a client's
+// queue, that subscription stops being live, and later replays what it missed.
+//
+// An event is routed and added to the ring under one hold of mu, and a replay goes
+// live under mu too. So a subscription gets each event exactly once, either from
+// its last page or from its queue.
 type Hub struct {
+	// Set by NewHub.
 	log    Log
 	config Config
 	budget *memory.Budget
 
 	counters counters
-	// shedding lets one goroutine at a time shed. It is taken before mu.
-	shedding sync.Mutex
-	// backfilling is a lock that a context can give up on.
-	backfilling chan struct{}
+	// shedMu lets one goroutine at a time shed. It is taken before mu.
+	shedMu sync.Mutex
+	// backfillLock is a channel, so that a wait for it can time out.
+	backfillLock chan struct{}
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// Guarded by mu.
 	floor protocol.Cursor
 	ring  ring // its end is the head
 	index index
 	conns map[*Conn]struct{}
-	// touched lists the connections that the delivery in progress has to wake.
-	touched []*Conn
+	// pendingWakes lists the connections that the delivery in progress has to wake.
+	pendingWakes []*Conn
 }
 
 // NewHub returns a hub for an empty log. Call [Hub.Reset] for any other.
@@ -70,18 +81,18 @@ func NewHub(log Log, config Config) *Hub {
 		budget = memory.New(memory.Default)
 	}
 	config.ringBytes = cmp.Or(config.ringBytes, budget.RingLimit())
-	h := &Hub{log: log, config: config, budget: budget, backfilling: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}}
+	h := &Hub{log: log, config: config, budget: budget, backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}}
 	budget.OnShortage(h.shed)
 	return h
 }
 
 // Reset starts over with a log of these bounds. Every connection ends with
-// [ErrRewound], so that each client's cursor gets a verdict of its own.
+// [ErrRewound], so that each client resumes and has its cursor checked again.
 func (h *Hub) Reset(head, floor protocol.Cursor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.floor, h.ring = floor, ring{base: head}
-	h.countRingLocked()
+	h.updateRingBudgetLocked()
 	for c := range h.conns {
 		h.unindexLocked(c.end(ErrRewound))
 	}
@@ -92,11 +103,11 @@ func (h *Hub) Deliver(events []protocol.Event) {
 	encoded := encodeAll(events)
 	h.mu.Lock()
 	for _, e := range encoded {
-		h.route(e)
+		h.routeLocked(e)
 		h.ring.push(e, h.config.ringBytes)
 	}
-	h.countRingLocked()
-	h.wakeTouched()
+	h.updateRingBudgetLocked()
+	h.wakePendingLocked()
 	h.mu.Unlock()
 	h.shed()
 }
@@ -106,19 +117,19 @@ func (h *Hub) DeliverEphemeral(events []protocol.Event) {
 	encoded := encodeAll(events)
 	h.mu.Lock()
 	for _, e := range encoded {
-		h.route(e)
+		h.routeLocked(e)
 	}
-	h.wakeTouched()
+	h.wakePendingLocked()
 	h.mu.Unlock()
 	h.shed()
 }
 
-func (h *Hub) countRingLocked() {
+func (h *Hub) updateRingBudgetLocked() {
 	h.budget.Add(memory.Ring, h.ring.bytes-int(h.budget.Used(memory.Ring)))
 }
 
-// route offers an event, which is not yet in the ring, to its subscribers.
-func (h *Hub) route(e *Event) {
+// routeLocked offers an event, which is not yet in the ring, to its subscribers.
+func (h *Hub) routeLocked(e *Event) {
 	head, queued := h.ring.head(), 0
 	for sub := range h.index.matches(e.stream) {
 		c := sub.conn
@@ -127,21 +138,22 @@ func (h *Hub) route(e *Event) {
 			queued++
 		}
 		c.mu.Unlock()
-		if !c.touched {
-			c.touched, h.touched = true, append(h.touched, c)
+		if !c.wakePending {
+			c.wakePending = true
+			h.pendingWakes = append(h.pendingWakes, c)
 		}
 	}
-	h.hold(e, queued)
+	h.retain(e, queued)
 }
 
-// wakeTouched comes after a whole batch, so that a writer packs it into few messages.
-func (h *Hub) wakeTouched() {
-	for _, c := range h.touched {
-		c.touched = false
-		c.wake()
+// wakePendingLocked runs after a whole delivery, so that a writer packs its events into few messages.
+func (h *Hub) wakePendingLocked() {
+	for _, c := range h.pendingWakes {
+		c.wakePending = false
+		c.ready.Notify()
 	}
-	clear(h.touched)
-	h.touched = h.touched[:0]
+	clear(h.pendingWakes)
+	h.pendingWakes = h.pendingWakes[:0]
 }
 
 // RaiseFloor forgets the events up to floor. If the hub never got some of them,
@@ -151,11 +163,11 @@ func (h *Hub) RaiseFloor(floor protocol.Cursor) {
 	defer h.mu.Unlock()
 	if head := h.ring.head(); floor.ID > head.ID {
 		expired := head.Check(floor, floor, 0)
-		h.eachLive(func(sub *subscription) { sub.end(expired) })
+		h.eachLiveLocked(func(sub *subscription) { sub.end(expired) })
 	}
 	h.floor = floor
-	h.ring.cut(floor)
-	h.countRingLocked()
+	h.ring.trim(floor)
+	h.updateRingBudgetLocked()
 }
 
 // Checkpoint tells each live subscription how far the head has moved without it,
@@ -164,11 +176,11 @@ func (h *Hub) Checkpoint() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	head := h.ring.head()
-	h.eachLive(func(sub *subscription) { sub.checkpoint(head) })
+	h.eachLiveLocked(func(sub *subscription) { sub.checkpoint(head) })
 }
 
-// eachLive needs the hub's lock.
-func (h *Hub) eachLive(do func(*subscription)) {
+// eachLiveLocked calls do under the lock of each live subscription's connection.
+func (h *Hub) eachLiveLocked(do func(*subscription)) {
 	for c := range h.conns {
 		c.mu.Lock()
 		for _, sub := range c.subs {
@@ -177,14 +189,14 @@ func (h *Hub) eachLive(do func(*subscription)) {
 			}
 		}
 		if c.queue.len() > 0 {
-			c.wake()
+			c.ready.Notify()
 		}
 		c.mu.Unlock()
 	}
 }
 
-// view returns the ring as it is now, and the floor.
-func (h *Hub) view() (ring, protocol.Cursor) {
+// snapshot returns the ring as it is now, and the floor.
+func (h *Hub) snapshot() (ring, protocol.Cursor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.ring, h.floor

@@ -7,23 +7,23 @@ import (
 
 // An index finds a stream's subscriptions without looking at any others.
 type index struct {
-	exact map[string][]*member
+	exact map[string][]*indexEntry
 	// prefix is keyed by "chat." for "chat.*", and by "" for "*".
-	prefix map[string][]*member
+	prefix map[string][]*indexEntry
 }
 
-// A member is one pattern of one subscription.
-type member struct {
-	sub     *subscription
-	pattern string
-	at      int // its place in the pattern's list
+// An indexEntry is one pattern of one subscription.
+type indexEntry struct {
+	sub      *subscription
+	pattern  string
+	position int // in the pattern's list, so that removal needs no search
 }
 
 func newIndex() index {
-	return index{exact: map[string][]*member{}, prefix: map[string][]*member{}}
+	return index{exact: map[string][]*indexEntry{}, prefix: map[string][]*indexEntry{}}
 }
 
-func (x index) table(pattern string) (map[string][]*member, string) {
+func (x index) table(pattern string) (map[string][]*indexEntry, string) {
 	if prefix, wild := strings.CutSuffix(pattern, "*"); wild {
 		return x.prefix, prefix
 	}
@@ -33,31 +33,36 @@ func (x index) table(pattern string) (map[string][]*member, string) {
 func (x index) add(sub *subscription) {
 	for pattern := range sub.patterns.All() {
 		table, key := x.table(pattern)
-		m := &member{sub: sub, pattern: pattern, at: len(table[key])}
-		table[key], sub.members = append(table[key], m), append(sub.members, m)
+		entry := &indexEntry{sub: sub, pattern: pattern, position: len(table[key])}
+		table[key] = append(table[key], entry)
+		sub.indexEntries = append(sub.indexEntries, entry)
 	}
 }
 
 func (x index) remove(sub *subscription) {
-	for _, m := range sub.members {
-		table, key := x.table(m.pattern)
+	for _, entry := range sub.indexEntries {
+		table, key := x.table(entry.pattern)
 		list := table[key]
+		// The last entry fills the hole.
 		last := len(list) - 1
-		list[m.at], list[last].at = list[last], m.at
+		list[last].position = entry.position
+		list[entry.position] = list[last]
 		list[last] = nil
-		if table[key] = list[:last]; last == 0 {
+		if last == 0 {
 			delete(table, key)
+		} else {
+			table[key] = list[:last]
 		}
 	}
-	sub.members = nil
+	sub.indexEntries = nil
 }
 
 // matches yields each subscription once, since no stream matches two of its patterns.
 func (x index) matches(stream string) iter.Seq[*subscription] {
 	return func(yield func(*subscription) bool) {
-		each := func(list []*member) bool {
-			for _, m := range list {
-				if !yield(m.sub) {
+		each := func(list []*indexEntry) bool {
+			for _, entry := range list {
+				if !yield(entry.sub) {
 					return false
 				}
 			}

@@ -135,8 +135,8 @@ func (m *model) sync(id, maxBytes int64) {
 	}
 }
 
-// settle lets the client read and answer, with no further traffic.
-func (m *model) settle() {
+// drainAll lets the client read and answer, with no further traffic.
+func (m *model) drainAll() {
 	for again := true; again; {
 		m.receive(m.client.drain())
 		again = false
@@ -201,7 +201,7 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 				})
 			},
 		})
-		m.settle()
+		m.drainAll()
 		stats := r.hub.Stats()
 		equal(t, "queued bytes", stats.QueuedBytes, 0)
 		equal(t, "paused", stats.Paused, 0)
@@ -248,7 +248,7 @@ func TestWritersThatRaceTheFeedEndComplete(t *testing.T) {
 	}
 	for range events / 10 {
 		r.publish("a", 10)
-		for _, holder := range r.hub.holders() {
+		for _, holder := range r.hub.shedOrder() {
 			holder.conn.shed()
 		}
 	}

@@ -2,33 +2,38 @@ package fanout
 
 import "slices"
 
-// An entry is an event, or a mark that keeps a subscription's place in line for
-// something that it has to say. Marks take no room and are never refused: a
-// subscription has at most one of each kind waiting.
+// An entry holds either an event or a control frame.
 type entry struct {
-	sub   *subscription
-	event *Event
-	mark  mark
+	sub     *subscription
+	event   *Event
+	control controlFrame
 }
 
-type mark uint8
+// A controlFrame holds the place in the queue of a frame that is not an event.
+//
+// Such a frame must follow the events that were queued before it, and is often
+// due exactly when the queue is full. So it does not count against the queue's
+// limit and is never refused. A subscription has at most one of each kind waiting,
+// which bounds them. The frame itself is made when the writer reaches it, by
+// [subscription.handleControl], so that its cursor and counts are up to date.
+type controlFrame uint8
 
 const (
-	noMark mark = iota
-	markOpened
-	markPaused
-	markEphemeralLoss
-	markCheckpoint
-	markEnded
+	noControl controlFrame = iota
+	controlSubscribed
+	controlOverflow
+	controlEphemeralLoss
+	controlCheckpoint
+	controlClosed
 )
 
-// A queue is one connection's send buffer.
+// A queue is one connection's send buffer. It is guarded by the connection's mu.
 type queue struct {
 	entries []entry
 	first   int
 	// Ephemeral events are counted apart, so that they cannot crowd out durable ones.
 	durableBytes, ephemeralBytes int
-	// freed is owed to the hub's budget.
+	// freed counts the bytes that have yet to be given back to the budget.
 	freed int
 	// examined counts the entries that purges have looked at, so that tests can bound it.
 	examined int
@@ -49,13 +54,13 @@ func (q *queue) push(en entry) {
 		q.entries, q.first = slices.Delete(q.entries, 0, q.first), 0
 	}
 	q.entries = append(q.entries, en)
-	q.count(en, 1)
+	q.countAdded(en)
 }
 
 func (q *queue) front() entry { return q.entries[q.first] }
 
 func (q *queue) pop() {
-	q.count(q.entries[q.first], -1)
+	q.countRemoved(q.entries[q.first])
 	q.entries[q.first] = entry{}
 	q.first++
 	q.resetIfEmpty()
@@ -67,7 +72,7 @@ func (q *queue) purge(unwanted func(entry) bool) {
 	kept := slices.DeleteFunc(q.entries[q.first:], func(en entry) bool {
 		drop := unwanted(en)
 		if drop {
-			q.count(en, -1)
+			q.countRemoved(en)
 		}
 		return drop
 	})
@@ -89,17 +94,25 @@ func (q *queue) resetIfEmpty() {
 	}
 }
 
-func (q *queue) count(en entry, sign int) {
-	en.sub.queued += sign
-	switch {
-	case en.event == nil:
-		return
-	case en.event.ephemeral():
-		q.ephemeralBytes += sign * en.event.size()
-	default:
-		q.durableBytes += sign * en.event.size()
+func (q *queue) countAdded(en entry) {
+	en.sub.queued++
+	if en.event != nil {
+		q.addBytes(en.event, en.event.size())
 	}
-	if sign < 0 {
+}
+
+func (q *queue) countRemoved(en entry) {
+	en.sub.queued--
+	if en.event != nil {
+		q.addBytes(en.event, -en.event.size())
 		q.freed += en.event.release()
+	}
+}
+
+func (q *queue) addBytes(e *Event, bytes int) {
+	if e.ephemeral() {
+		q.ephemeralBytes += bytes
+	} else {
+		q.durableBytes += bytes
 	}
 }

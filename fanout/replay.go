@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -12,12 +13,15 @@ const (
 	// A page may take one part in pageParts of the room that is left, within these bounds.
 	minPageBytes, pageBytes = 32 << 10, 512 << 10
 	pageParts               = 256
-	// retryPause follows a read that got nowhere.
-	retryPause = 250 * time.Millisecond
+	// retryDelay follows a read that made no progress.
+	retryDelay = 250 * time.Millisecond
 )
 
-// A page is a piece of one replay. It lives outside the queue, so that a replay
-// runs at the client's pace. One that is shed is read again, and makes no gap.
+// A page is a piece of one replay. It is kept outside the queue, so that a replay
+// runs at the client's pace. If it is shed, it is read again, and the client sees no gap.
+//
+// The goroutine that fills it owns it until it is set as [Conn.page]. From then on it
+// is guarded by the connection's mu.
 type page struct {
 	sub    *subscription
 	events []*Event
@@ -26,8 +30,8 @@ type page struct {
 	// start is the position before the page.
 	start protocol.Cursor
 	// reached is the last position looked at, which may be far past the last match.
-	reached   protocol.Cursor
-	allowance allowance
+	reached protocol.Cursor
+	quota   replayQuota
 	// outcome says what follows the events.
 	outcome outcome
 }
@@ -37,18 +41,18 @@ type outcome uint8
 const (
 	unfinished outcome = iota // the page has room
 	full                      // another page follows
-	limited                   // max_bytes is used up, and a match remains
-	joined                    // the subscription went live where the page ends
+	quotaSpent                // max_bytes is used up, and a match remains
+	wentLive                  // the subscription went live where the page ends
 )
 
-// An allowance counts one replay against its max_bytes.
-type allowance struct{ maxBytes, used int64 }
+// A replayQuota counts one replay against its max_bytes.
+type replayQuota struct{ maxBytes, used int64 }
 
-func (a *allowance) spend(bytes int) bool {
-	if a.maxBytes > 0 && a.used > 0 && a.used+int64(bytes) > a.maxBytes {
+func (q *replayQuota) spend(bytes int) bool {
+	if q.maxBytes > 0 && q.used > 0 && q.used+int64(bytes) > q.maxBytes {
 		return false
 	}
-	a.used += int64(bytes)
+	q.used += int64(bytes)
 	return true
 }
 
@@ -59,8 +63,8 @@ func (p *page) scan(events []*Event) {
 			return
 		}
 		if p.sub.patterns.Match(e.stream) {
-			if !p.allowance.spend(e.size()) {
-				p.outcome = limited
+			if !p.quota.spend(e.size()) {
+				p.outcome = quotaSpent
 				return
 			}
 			p.events, p.bytes = append(p.events, e), p.bytes+e.size()
@@ -72,26 +76,27 @@ func (p *page) scan(events []*Event) {
 	}
 }
 
-// nextPage starts a page for whoever's turn it is, unless there already is one.
+// nextPage starts a page for the first subscription in the replay queue, unless there already is one.
 func (c *Conn) nextPage() {
 	c.mu.Lock()
-	if c.page != nil || c.stopRead != nil || len(c.turns) == 0 {
+	if c.page != nil || c.cancelRead != nil || len(c.replayQueue) == 0 {
 		c.mu.Unlock()
 		return
 	}
-	sub := c.turns[0]
-	c.turns[0], c.turns = nil, c.turns[1:]
-	p := &page{sub: sub, maxBytes: c.hub.pageSize(), start: sub.cursor, reached: sub.cursor, allowance: sub.allowance}
+	sub := c.replayQueue[0]
+	c.replayQueue[0] = nil
+	c.replayQueue = c.replayQueue[1:]
+	p := &page{sub: sub, maxBytes: c.hub.pageSize(), start: sub.cursor, reached: sub.cursor, quota: sub.quota}
 	c.mu.Unlock()
 
-	recent, _ := c.hub.view()
+	recent, _ := c.hub.snapshot()
 	if !recent.has(p.reached.ID) {
 		c.readPage(p, recent.head())
 	} else if recent.at(p.reached.ID) != p.reached {
 		c.failRewound()
 	} else {
 		p.scan(recent.after(p.reached.ID))
-		c.join(p)
+		c.finishFromRing(p)
 	}
 }
 
@@ -101,18 +106,23 @@ func (h *Hub) pageSize() int {
 	return int(min(max((room-used)/pageParts, minPageBytes), pageBytes))
 }
 
-// join scans the few events that came meanwhile, and goes live if they fit too.
-// The hub's lock makes sure that no event falls between the page and the queue.
-func (c *Conn) join(p *page) {
-	defer c.lockBoth()()
+// finishFromRing adds the few events that came since the page was scanned. If they
+// fit too, the subscription goes live. The hub's lock makes sure that no event falls
+// between the page and the queue.
+func (c *Conn) finishFromRing(p *page) {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if p.sub.state != replaying {
-		c.wake()
+		c.ready.Notify()
 		return
 	}
 	if recent := &c.hub.ring; recent.has(p.reached.ID) {
-		if p.scan(recent.after(p.reached.ID)); p.outcome != limited && p.reached == recent.head() {
-			p.outcome, p.sub.synced = joined, p.reached
-			p.sub.enter(live)
+		p.scan(recent.after(p.reached.ID))
+		if p.outcome != quotaSpent && p.reached == recent.head() {
+			p.outcome, p.sub.synced = wentLive, p.reached
+			p.sub.setState(live)
 		}
 	}
 	c.page = p
@@ -127,7 +137,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		return
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c.reading, c.stopRead = p.sub, stop
+	c.reading, c.cancelRead = p.sub, stop
 	c.reads.Go(func() {
 		defer stop()
 		defer c.hub.shed()
@@ -137,14 +147,14 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.reading, c.stopRead = nil, nil
+		c.reading, c.cancelRead = nil, nil
 		if p.sub.state == replaying && errors.Is(err, protocol.CodeCursorExpired) {
 			p.sub.end(err)
 		} else if p.sub.state == replaying {
-			c.page = p // empty after an outage, which it rides out by taking another turn
-			c.settleBudget()
+			c.page = p // empty if the read failed: finishing it queues a retry
+			c.updateBudgetLocked()
 		}
-		c.wake()
+		c.ready.Notify()
 	})
 }
 
@@ -156,35 +166,33 @@ func (p *page) read(ctx context.Context, log Log, head protocol.Cursor) error {
 	})
 	if err == nil {
 		events := encodeAll(read.Events)
-		if p.scan(events); p.outcome != limited && (len(events) == 0 || p.reached == events[len(events)-1].Cursor) {
+		p.scan(events)
+		if p.outcome != quotaSpent && (len(events) == 0 || p.reached == events[len(events)-1].Cursor) {
 			p.reached = read.Next
 		}
 	}
 	final := errors.Is(err, protocol.CodeCursorExpired) || errors.Is(err, protocol.CodeCursorInvalid)
-	if !final && p.reached == after && p.outcome != limited {
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
-		}
+	if !final && p.reached == after && p.outcome != quotaSpent {
+		notify.Sleep(ctx, retryDelay)
 	}
 	return err
 }
 
-// failRewound ends a connection that is between two histories. Its cursors were
-// checked once, so the log has changed under it, and the hub will soon hear.
+// failRewound ends a connection one of whose cursors is no longer in the log. Each was
+// checked when its replay began, so the log was rewound, and [Hub.Reset] will follow.
 func (c *Conn) failRewound() { c.hub.unindex(c.end(ErrRewound)) }
 
-// finish is called when the writer has taken the page's events. It returns what
+// finishLocked is called when the writer has taken the page's events. It returns what
 // to send, if anything.
-func (p *page) finish() *protocol.Frame {
+func (p *page) finishLocked() *protocol.Frame {
 	sub := p.sub
-	if p.outcome == joined {
-		return sub.position(protocol.TypeSynced, p.reached)
+	if p.outcome == wentLive {
+		return sub.positionFrame(protocol.TypeSynced, p.reached)
 	}
-	sub.cursor, sub.allowance = p.reached, p.allowance
-	if p.outcome == limited {
+	sub.cursor, sub.quota = p.reached, p.quota
+	if p.outcome == quotaSpent {
 		return sub.pause(protocol.ReasonLimit, 0)
 	}
-	sub.conn.turns = append(sub.conn.turns, sub)
+	sub.conn.replayQueue = append(sub.conn.replayQueue, sub)
 	return nil
 }

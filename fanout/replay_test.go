@@ -173,8 +173,8 @@ func TestAReplayThatFindsTheLogRewoundEndsTheConnection(t *testing.T) {
 	equal(t, "end", c.ended, ErrRewound)
 }
 
-func TestAReplayRidesOutAnyFailedReadWithoutSpinning(t *testing.T) {
-	for _, failure := range []error{protocol.CodeUnavailable.Errorf("away"), errors.New("of no known kind")} {
+func TestAReplayRetriesAnyFailedReadWithoutSpinning(t *testing.T) {
+	for _, failure := range []error{protocol.CodeUnavailable.Errorf("unreachable"), errors.New("of no known kind")} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, Config{ringBytes: 1})
 			r.publish("a", 3)
@@ -185,7 +185,7 @@ func TestAReplayRidesOutAnyFailedReadWithoutSpinning(t *testing.T) {
 			for range 4 {
 				c.take()
 			}
-			equal(t, "time for four reads", time.Since(began), 4*retryPause)
+			equal(t, "time for four reads", time.Since(began), 4*retryDelay)
 			r.fail(nil)
 			c.expect("1..3 SYNCED(3)")
 		})
@@ -197,7 +197,7 @@ func TestSyncDuringAnOutageKeepsTheSubscription(t *testing.T) {
 	c := r.live("a", Signal)
 	r.publish("a", 5)
 	c.drain()
-	r.fail(protocol.CodeUnavailable.Errorf("away"))
+	r.fail(protocol.CodeUnavailable.Errorf("unreachable"))
 	c.sync(3, 0)
 	r.fail(nil)
 	c.expect("4..5 SYNCED(5)")
@@ -210,7 +210,7 @@ func TestAReadEndsWithItsSubscription(t *testing.T) {
 		c := r.open()
 		c.subscribe(Request{ID: 1, Patterns: patterns("a"), Earliest: true})
 		c.subscribe(Request{ID: 2, Patterns: patterns("a")})
-		r.fail(protocol.CodeUnavailable.Errorf("away"))
+		r.fail(protocol.CodeUnavailable.Errorf("unreachable"))
 		began := time.Now()
 		_, _ = c.Take(nil)
 		c.Unsubscribe(1)

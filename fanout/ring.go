@@ -6,8 +6,12 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// A ring holds the newest events, with no hole. An element is never overwritten,
-// so a copy of the ring can be read without the hub's lock.
+// A ring holds the newest events, with no hole, so that most replays need no query.
+//
+// A replay scans many events, and must not keep the hub's lock meanwhile. A true
+// circular buffer would overwrite what it is reading. So this is a slice that grows
+// at its end and is cut at its start. An element is never overwritten, and a copy
+// of the struct is a snapshot that can be read without the lock.
 type ring struct {
 	base   protocol.Cursor // the position before the first event
 	events []*Event
@@ -46,7 +50,7 @@ func (r *ring) prepend(base protocol.Cursor, events []*Event) {
 	}
 }
 
-func (r *ring) cut(floor protocol.Cursor) {
+func (r *ring) trim(floor protocol.Cursor) {
 	if floor.ID >= r.head().ID {
 		*r = ring{base: floor}
 		return

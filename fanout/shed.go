@@ -9,48 +9,52 @@ import (
 )
 
 // shed brings the queues and pages back within their room, if they have outgrown it.
-// It empties those of stalled clients before the others, and the largest first.
-// It goes a quarter below the room, so that the next events do not call for it again.
 // Call it with no lock held.
+//
+// Each queue has its own limit, but many full ones together can exceed the node's
+// budget. Refusing new events to everyone would punish the clients that keep up.
+// So whole queues are emptied: those of stalled clients first, and the largest
+// first. That goes on to a quarter below the room, so that the next few events do
+// not start it again.
 func (h *Hub) shed() {
 	if used, room := h.budget.Droppable(); used <= room {
 		return
 	}
-	h.shedding.Lock()
-	defer h.shedding.Unlock()
+	h.shedMu.Lock()
+	defer h.shedMu.Unlock()
 	if used, room := h.budget.Droppable(); used <= room {
 		return
 	}
-	for _, holder := range h.holders() {
+	for _, candidate := range h.shedOrder() {
 		if used, room := h.budget.Droppable(); used <= room-room/4 {
 			return
 		}
-		holder.conn.shed()
+		candidate.conn.shed()
 	}
 }
 
-type holder struct {
+type shedCandidate struct {
 	conn  *Conn
 	bytes int
 }
 
-// holders returns the connections that hold events, in the order to shed them.
-func (h *Hub) holders() []holder {
+// shedOrder returns the connections that hold events, in the order to shed them.
+func (h *Hub) shedOrder() []shedCandidate {
 	h.mu.Lock()
 	conns := slices.Collect(maps.Keys(h.conns))
 	h.mu.Unlock()
-	var stalled, moving []holder
+	var stalled, moving []shedCandidate
 	for _, c := range conns {
 		c.mu.Lock()
 		bytes := c.queue.durableBytes + c.queue.ephemeralBytes + c.pageCost
 		c.mu.Unlock()
 		if bytes > 0 && c.account.Stalled() {
-			stalled = append(stalled, holder{c, bytes})
+			stalled = append(stalled, shedCandidate{c, bytes})
 		} else if bytes > 0 {
-			moving = append(moving, holder{c, bytes})
+			moving = append(moving, shedCandidate{c, bytes})
 		}
 	}
-	largestFirst := func(a, b holder) int { return cmp.Compare(b.bytes, a.bytes) }
+	largestFirst := func(a, b shedCandidate) int { return cmp.Compare(b.bytes, a.bytes) }
 	slices.SortFunc(stalled, largestFirst)
 	slices.SortFunc(moving, largestFirst)
 	return append(stalled, moving...)
@@ -59,11 +63,11 @@ func (h *Hub) holders() []holder {
 // A loss is what one subscription gives up when its connection is shed.
 type loss struct {
 	durable, ephemeral int64
-	// rewound is set if it must go back, to resume.
-	rewound bool
-	resume  protocol.Cursor
-	// unsynced is set if it was never told that it is live.
-	unsynced bool
+	// rollBack is set if it lost durable events, and must replay from resume.
+	rollBack bool
+	resume   protocol.Cursor
+	// neverSynced is set if its page was dropped, and so it was never sent SYNCED.
+	neverSynced bool
 }
 
 // shed drops the connection's page and queued events. Each subscription goes back to
@@ -74,56 +78,60 @@ func (c *Conn) shed() {
 	defer c.mu.Unlock()
 	losses := map[*subscription]*loss{}
 	if p := c.page; p != nil && len(p.events) > 0 {
-		l := &loss{rewound: true, resume: p.start, unsynced: true}
+		l := &loss{rollBack: true, resume: p.start, neverSynced: true}
 		if p.sub.sent.ID > p.start.ID {
 			l.resume = p.sub.sent
 		}
-		p.sub.allowance.used = p.allowance.used - int64(p.bytes)
-		losses[p.sub], c.page = l, nil
-	} else if p != nil && p.outcome == joined {
+		p.sub.quota.used = p.quota.used - int64(p.bytes)
+		losses[p.sub] = l
+		c.page = nil
+	} else if p != nil && p.outcome == wentLive {
 		p.sub.sent = p.reached // its SYNCED still goes out before anything in the queue
 	}
-	losers := slices.Collect(maps.Keys(losses))
+	affected := slices.Collect(maps.Keys(losses))
 	c.queue.purge(func(en entry) bool {
-		l := losses[en.sub]
 		if en.event == nil {
 			return false
-		} else if l == nil {
+		}
+		l := losses[en.sub]
+		if l == nil {
 			l = &loss{resume: en.sub.sent}
-			losses[en.sub], losers = l, append(losers, en.sub)
+			losses[en.sub] = l
+			affected = append(affected, en.sub)
 		}
 		if en.event.ephemeral() {
 			l.ephemeral++
 		} else {
-			l.durable, l.rewound = l.durable+1, true
+			l.durable++
+			l.rollBack = true
 		}
 		return true
 	})
-	// A checkpoint would vouch for events that were dropped.
+	// A checkpoint would move the client's cursor past the events that were dropped.
 	c.queue.purge(func(en entry) bool {
-		void := en.mark == markCheckpoint && losses[en.sub] != nil && losses[en.sub].rewound
-		if void {
+		stale := en.control == controlCheckpoint && losses[en.sub] != nil && losses[en.sub].rollBack
+		if stale {
 			en.sub.syncedWaiting = false
 		}
-		return void
+		return stale
 	})
-	for _, sub := range losers {
-		sub.lose(losses[sub])
+	for _, sub := range affected {
+		sub.applyLoss(losses[sub])
 	}
-	c.settleBudget()
-	c.wake()
+	c.updateBudgetLocked()
+	c.ready.Notify()
 }
 
-func (s *subscription) lose(l *loss) {
+func (s *subscription) applyLoss(l *loss) {
 	if l.ephemeral > 0 {
 		s.dropEphemeral(l.ephemeral)
 	}
 	switch {
-	case !l.rewound || s.state == ending:
-	case l.unsynced && s.state != pausing:
+	case !l.rollBack || s.state == ending:
+	case l.neverSynced && s.state != pausing:
 		s.cursor = l.resume
-		s.enter(replaying)
-		s.conn.turns = append(s.conn.turns, s)
+		s.setState(replaying)
+		s.conn.replayQueue = append(s.conn.replayQueue, s)
 	default:
 		s.dropDurable(l.durable, l.resume)
 	}

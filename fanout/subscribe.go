@@ -8,11 +8,11 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// freshWait is how long a request waits for news of the log that it can do without.
-const freshWait = time.Second
+// syncHeadTimeout bounds the wait in syncHead, which a request can do without.
+const syncHeadTimeout = time.Second
 
-// A Request describes a subscription. After beats Last, which beats Earliest;
-// with none of them it starts now.
+// A Request describes a subscription. Its start is given by the first that is set of
+// After, Last and Earliest. With none of them it starts now.
 type Request struct {
 	ID       int64
 	Patterns protocol.Patterns
@@ -27,16 +27,16 @@ type Request struct {
 	MaxBytes int64
 }
 
-// Subscribe fixes the start, which may wait for the log, and queues SUBSCRIBED.
+// Subscribe resolves the start, which may wait for the log, and queues SUBSCRIBED.
 // Unless the context has ended, a failure is a [protocol.Error].
 func (c *Conn) Subscribe(ctx context.Context, r Request) error {
-	start, err := c.hub.start(ctx, r)
+	start, err := c.hub.resolveStart(ctx, r)
 	if err != nil {
 		return err
 	}
 	sub := &subscription{id: r.ID, conn: c, patterns: r.Patterns, overflow: r.Overflow, cursor: start}
 	if r.Overflow == Signal {
-		sub.allowance.maxBytes = r.MaxBytes
+		sub.quota.maxBytes = r.MaxBytes
 	}
 	sub.cost = subscriptionCost(r.Patterns)
 	if !c.account.Admit(sub.cost) {
@@ -58,7 +58,10 @@ func subscriptionCost(patterns protocol.Patterns) int {
 }
 
 func (c *Conn) add(sub *subscription) error {
-	defer c.lockBoth()()
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.err != nil {
 		return protocol.CodeUnavailable.Errorf("%v", c.err)
 	} else if c.subs[sub.id] != nil {
@@ -68,13 +71,13 @@ func (c *Conn) add(sub *subscription) error {
 	c.patterns += sub.patterns.Len()
 	c.hub.index.add(sub)
 	c.hub.counters.subscriptions.Add(1)
-	sub.mark(markOpened)
-	c.wake()
+	sub.queueControl(controlSubscribed)
+	c.ready.Notify()
 	return nil
 }
 
-// Sync resumes a paused subscription, from the lower of after and its bound. For
-// any other it does nothing. maxBytes, unless zero, bounds the replay.
+// Sync resumes a paused subscription, from the lower of after and the start of its gap.
+// For any other it does nothing. maxBytes, unless zero, bounds the replay.
 func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxBytes int64, asOf time.Time) {
 	c.mu.Lock()
 	sub := c.subs[id]
@@ -82,16 +85,17 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 		c.mu.Unlock()
 		return
 	}
-	bound := sub.cursor
+	gapStart := sub.cursor
 	c.mu.Unlock()
 
-	c.hub.freshen(ctx, asOf)
-	// The bound is the relay's own, and the replay checks it, riding out any outage.
+	c.hub.syncHead(ctx, asOf)
+	// The gap's start needs no check here, which an outage could fail: it is the
+	// relay's own cursor, and the replay checks it and retries.
 	var err error
-	if after.ID > bound.ID || after == bound || after == (protocol.Cursor{ID: bound.ID}) {
-		after = bound
+	if after.ID > gapStart.ID || after == gapStart || after == (protocol.Cursor{ID: gapStart.ID}) {
+		after = gapStart
 	} else {
-		after, err = c.hub.locate(ctx, after, asOf)
+		after, err = c.hub.resolveCursor(ctx, after, asOf)
 	}
 
 	c.mu.Lock()
@@ -101,18 +105,18 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 	} else if err != nil {
 		sub.end(err)
 	} else {
-		sub.repair(after, maxBytes)
+		sub.startRepair(after, maxBytes)
 	}
-	c.wake()
+	c.ready.Notify()
 }
 
-func (h *Hub) start(ctx context.Context, r Request) (protocol.Cursor, error) {
-	h.freshen(ctx, r.AsOf)
-	recent, floor := h.view()
+func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, error) {
+	h.syncHead(ctx, r.AsOf)
+	recent, floor := h.snapshot()
 	switch {
 	case r.After != nil:
 		h.backfill(ctx, r.After.ID)
-		return h.locate(ctx, *r.After, r.AsOf)
+		return h.resolveCursor(ctx, *r.After, r.AsOf)
 	case r.Last != nil:
 		return h.beforeLast(ctx, r, recent.head())
 	case r.Earliest:
@@ -121,23 +125,23 @@ func (h *Hub) start(ctx context.Context, r Request) (protocol.Cursor, error) {
 	return recent.head(), nil
 }
 
-// freshen lets the hub hear of other nodes' events, and of trims. Failing that,
-// it goes by what it knows: starting too early loses nothing.
-func (h *Hub) freshen(ctx context.Context, asOf time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, asOf.Add(freshWait))
+// syncHead waits until the hub has other nodes' events, and knows of trims. After a
+// timeout the caller uses the head as it is, since starting too early loses nothing.
+func (h *Hub) syncHead(ctx context.Context, asOf time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, asOf.Add(syncHeadTimeout))
 	defer cancel()
 	_ = h.log.CatchUp(ctx, asOf)
 }
 
-// locate checks a cursor, and returns it with its ts.
-func (h *Hub) locate(ctx context.Context, cursor protocol.Cursor, asOf time.Time) (protocol.Cursor, error) {
-	recent, floor := h.view()
+// resolveCursor checks a cursor, and returns it with its ts.
+func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, asOf time.Time) (protocol.Cursor, error) {
+	recent, floor := h.snapshot()
 	if cursor.ID > recent.head().ID || recent.has(cursor.ID) && cursor.Check(floor, recent.head(), recent.at(cursor.ID).TS) != nil {
 		// It may be this node that is behind. Only the database can say.
 		if err := h.log.CatchUp(ctx, asOf); err != nil {
 			return cursor, err
 		}
-		recent, floor = h.view()
+		recent, floor = h.snapshot()
 	}
 	switch {
 	case recent.has(cursor.ID):
@@ -164,8 +168,8 @@ func (h *Hub) beforeLast(ctx context.Context, r Request, head protocol.Cursor) (
 		}
 		before, more = page.Next.ID, page.More
 	}
-	if _, floor := h.view(); start < floor.ID {
+	if _, floor := h.snapshot(); start < floor.ID {
 		return floor, nil // trimmed since
 	}
-	return h.locate(ctx, protocol.Cursor{ID: start}, r.AsOf)
+	return h.resolveCursor(ctx, protocol.Cursor{ID: start}, r.AsOf)
 }

@@ -5,7 +5,7 @@ import (
 )
 
 // A subscription moves through these states. In opening, pausing and ending, it
-// waits for the writer to reach its mark in the queue.
+// waits for the writer to reach its control frame in the queue.
 //
 //	opening ─► replaying ─── reaches the head ───► live
 //	            ▲  ▲  │ max_bytes sent              │ a durable event does not fit
@@ -44,18 +44,19 @@ const (
 	Disconnect
 )
 
+// A subscription's methods all need its connection's mu to be held.
 type subscription struct {
-	// Fixed.
+	// Set by Subscribe.
 	id       int64
 	conn     *Conn
 	patterns protocol.Patterns
 	overflow Overflow
 	cost     int // in the budget
 
-	// Under the hub's lock.
-	members []*member
+	// Guarded by conn.hub.mu.
+	indexEntries []*indexEntry
 
-	// Under the connection's lock.
+	// Guarded by conn.mu.
 	state state
 	// cursor is where the next replay goes on from. It means nothing while live.
 	cursor protocol.Cursor
@@ -64,7 +65,7 @@ type subscription struct {
 	// synced is the position in the latest SYNCED, which may still be waiting.
 	synced        protocol.Cursor
 	syncedWaiting bool
-	allowance     allowance
+	quota         replayQuota
 	lostDurable   int64           // since the last signal
 	lostEphemeral int64           // likewise
 	queued        int             // entries in the queue
@@ -73,10 +74,14 @@ type subscription struct {
 
 // offer reports whether the event, which follows head, was queued.
 func (s *subscription) offer(e *Event, head protocol.Cursor) bool {
-	if s.state >= ending || s.state != live && !e.ephemeral() {
+	if s.state == ending || s.state == removed {
 		return false
 	}
-	switch c := s.conn; {
+	if s.state != live && !e.ephemeral() {
+		return false // its replay will read the event
+	}
+	c := s.conn
+	switch {
 	case c.queue.fits(e, c.hub.config.SendBuffer):
 		c.queue.push(entry{sub: s, event: e})
 		return true
@@ -91,10 +96,11 @@ func (s *subscription) offer(e *Event, head protocol.Cursor) bool {
 // dropDurable opens a gap after a position, or moves the start of one back to it.
 func (s *subscription) dropDurable(events int64, after protocol.Cursor) {
 	s.conn.hub.counters.droppedDurable.Add(events)
-	s.cursor, s.lostDurable = after, s.lostDurable+events
+	s.cursor = after
+	s.lostDurable += events
 	if s.state == live {
-		s.enter(pausing)
-		s.mark(markPaused)
+		s.setState(pausing)
+		s.queueControl(controlOverflow)
 	}
 }
 
@@ -103,7 +109,7 @@ func (s *subscription) dropEphemeral(events int64) {
 	// Nothing may follow the CLOSED of one that is ending.
 	if s.overflow == Signal && s.state != ending {
 		if s.lostEphemeral == 0 {
-			s.mark(markEphemeralLoss)
+			s.queueControl(controlEphemeralLoss)
 		}
 		s.lostEphemeral += events
 	}
@@ -112,63 +118,63 @@ func (s *subscription) dropEphemeral(events int64) {
 func (s *subscription) checkpoint(head protocol.Cursor) {
 	if !s.syncedWaiting && head.ID > s.synced.ID {
 		s.synced, s.syncedWaiting = head, true
-		s.mark(markCheckpoint)
+		s.queueControl(controlCheckpoint)
 	}
 }
 
 // end closes the subscription after what is already queued for it.
 func (s *subscription) end(cause error) {
 	s.cause = protocol.AsError(cause)
-	s.enter(ending)
-	s.mark(markEnded)
+	s.setState(ending)
+	s.queueControl(controlClosed)
 }
 
-// replay joins the line for the connection's one page.
-func (s *subscription) replay(maxBytes int64) {
-	s.allowance = allowance{maxBytes: maxBytes}
-	s.enter(replaying)
-	s.conn.turns = append(s.conn.turns, s)
+// startReplay puts the subscription in its connection's replay queue.
+func (s *subscription) startReplay(maxBytes int64) {
+	s.quota = replayQuota{maxBytes: maxBytes}
+	s.setState(replaying)
+	s.conn.replayQueue = append(s.conn.replayQueue, s)
 }
 
-// repair replays a gap, from the bound or from an earlier position.
-func (s *subscription) repair(after protocol.Cursor, maxBytes int64) {
+// startRepair replays a gap, from its start or from an earlier position.
+func (s *subscription) startRepair(after protocol.Cursor, maxBytes int64) {
 	if after.ID < s.cursor.ID {
 		s.cursor = after
 	}
 	s.sent = s.cursor
 	s.conn.hub.counters.repairs.Add(1)
-	s.replay(maxBytes)
+	s.startReplay(maxBytes)
 }
 
-// reach is called when the writer gets to a mark. It returns what to send, if anything.
-func (s *subscription) reach(m mark) *protocol.Frame {
-	switch m {
-	case markOpened:
-		s.replay(s.allowance.maxBytes)
-		return s.position(protocol.TypeSubscribed, s.cursor)
-	case markPaused:
-		return s.overflowed()
-	case markEphemeralLoss:
+// handleControl is called when the writer reaches a control frame. It returns what to send, if anything.
+func (s *subscription) handleControl(control controlFrame) *protocol.Frame {
+	switch control {
+	case controlSubscribed:
+		s.startReplay(s.quota.maxBytes)
+		return s.positionFrame(protocol.TypeSubscribed, s.cursor)
+	case controlOverflow:
+		return s.handleOverflow()
+	case controlEphemeralLoss:
 		lost := s.lostEphemeral
 		s.lostEphemeral = 0
-		return s.signal(protocol.ReasonEphemeral, lost)
-	case markCheckpoint:
+		return s.syncRequiredFrame(protocol.ReasonEphemeral, lost)
+	case controlCheckpoint:
 		s.syncedWaiting = false
-		return s.position(protocol.TypeSynced, s.synced)
+		return s.positionFrame(protocol.TypeSynced, s.synced)
 	default:
 		s.conn.ended = append(s.conn.ended, s)
 		return &protocol.Frame{Type: protocol.TypeClosed, Sub: s.id, Code: s.cause.Code, Message: s.cause.Message}
 	}
 }
 
-func (s *subscription) overflowed() *protocol.Frame {
+func (s *subscription) handleOverflow() *protocol.Frame {
 	lost := s.lostDurable
 	s.lostDurable = 0
 	switch s.overflow {
 	case Signal:
 		return s.pause(protocol.ReasonBackpressure, lost)
 	case Repair:
-		s.repair(s.cursor, 0)
+		s.startRepair(s.cursor, 0)
 	case Disconnect:
 		s.conn.err = ErrOverflow
 	}
@@ -176,29 +182,32 @@ func (s *subscription) overflowed() *protocol.Frame {
 }
 
 func (s *subscription) pause(reason protocol.Reason, dropped int64) *protocol.Frame {
-	s.enter(paused)
+	s.setState(paused)
 	s.sent = s.cursor
-	return s.signal(reason, dropped)
+	return s.syncRequiredFrame(reason, dropped)
 }
 
-func (s *subscription) signal(reason protocol.Reason, dropped int64) *protocol.Frame {
+func (s *subscription) syncRequiredFrame(reason protocol.Reason, dropped int64) *protocol.Frame {
 	s.conn.hub.counters.signals(reason).Add(1)
 	return &protocol.Frame{Type: protocol.TypeSyncRequired, Sub: s.id, After: new(s.sent), Reason: reason, Dropped: dropped}
 }
 
-func (s *subscription) position(t protocol.Type, at protocol.Cursor) *protocol.Frame {
+func (s *subscription) positionFrame(t protocol.Type, at protocol.Cursor) *protocol.Frame {
 	s.sent = at
 	return &protocol.Frame{Type: t, Sub: s.id, ID: at.ID, TS: at.TS}
 }
 
-func (s *subscription) mark(m mark) { s.conn.queue.push(entry{sub: s, mark: m}) }
+func (s *subscription) queueControl(control controlFrame) {
+	s.conn.queue.push(entry{sub: s, control: control})
+}
 
-func (s *subscription) enter(next state) {
+func (s *subscription) setState(next state) {
 	gauge := &s.conn.hub.counters.paused
 	if s.state == pausing || s.state == paused {
 		gauge.Add(-1)
 	}
-	if s.state = next; next == pausing || next == paused {
+	s.state = next
+	if next == pausing || next == paused {
 		gauge.Add(1)
 	}
 }

@@ -5,9 +5,9 @@ import "github.com/gapless-relay/gapless/protocol"
 const (
 	// takeBytes bounds one Take, so that it fits 64 KiB with a message's header.
 	takeBytes = 64<<10 - 16
-	// markBytes and closedBytes are upper bounds of the frames that are not events.
-	markBytes   = 192
-	closedBytes = 1024
+	// controlBytes and closedBytes are upper bounds of the frames that are not events.
+	controlBytes = 192
+	closedBytes  = 1024
 )
 
 // A Delivery is one frame for the client: an event, or else SUBSCRIBED, SYNCED,
@@ -22,12 +22,12 @@ type Delivery struct {
 // frame. It never blocks, and only one goroutine may call it. With an error, the
 // connection ends after these last deliveries.
 func (c *Conn) Take(dst []Delivery) ([]Delivery, error) {
-	t := tray{deliveries: dst, room: takeBytes}
+	b := batch{deliveries: dst, room: takeBytes}
 	for again := true; again; {
 		c.nextPage()
 		c.mu.Lock()
-		again = c.fill(&t)
-		c.settleBudget()
+		again = c.fillLocked(&b)
+		c.updateBudgetLocked()
 		ended, err := c.ended, c.err
 		c.ended = nil
 		c.mu.Unlock()
@@ -35,14 +35,14 @@ func (c *Conn) Take(dst []Delivery) ([]Delivery, error) {
 			c.remove(ended...)
 		}
 		if err != nil {
-			return t.deliveries, err
+			return b.deliveries, err
 		}
 	}
-	if t.full {
-		c.wake()
+	if b.full {
+		c.ready.Notify()
 		c.hub.shed() // the rest of a new page stays behind
 	}
-	return t.deliveries, nil
+	return b.deliveries, nil
 }
 
 // NextSize returns the size of the largest event that the next [Conn.Take] may
@@ -59,84 +59,87 @@ func (c *Conn) NextSize() (bytes int) {
 	return bytes
 }
 
-// fill reports whether another page could follow at once.
-func (c *Conn) fill(t *tray) bool {
+// fillLocked reports whether another page could follow at once.
+func (c *Conn) fillLocked(b *batch) bool {
 	// The page and the queue take turns to go first, so that neither starves the
-	// other. But a page that has joined is older than its subscription's queue.
+	// other. But a page that went live is older than its subscription's queued events.
 	c.pageFirst = !c.pageFirst
-	if c.page != nil && (c.pageFirst || c.page.outcome == joined) {
-		c.fillFromPage(t)
+	if c.page != nil && (c.pageFirst || c.page.outcome == wentLive) {
+		c.fillFromPageLocked(b)
 	}
-	c.fillFromQueue(t)
+	c.fillFromQueueLocked(b)
 	if c.page != nil {
-		c.fillFromPage(t)
+		c.fillFromPageLocked(b)
 	}
-	return !t.full && c.stopRead == nil && len(c.turns) > 0
+	return !b.full && c.cancelRead == nil && len(c.replayQueue) > 0
 }
 
-func (c *Conn) fillFromPage(t *tray) {
+func (c *Conn) fillFromPageLocked(b *batch) {
 	p := c.page
-	for len(p.events) > 0 && t.reserve(p.events[0].size()) {
-		t.addEvent(p.sub, p.events[0])
+	for len(p.events) > 0 && b.reserve(p.events[0].size()) {
+		b.addEvent(p.sub, p.events[0])
 		p.bytes -= p.events[0].size()
-		p.events[0], p.events = nil, p.events[1:]
+		p.events[0] = nil
+		p.events = p.events[1:]
 	}
-	if len(p.events) == 0 && t.reserve(markBytes) {
+	if len(p.events) == 0 && b.reserve(controlBytes) {
 		c.page = nil
-		t.addFrame(p.finish())
+		b.addFrame(p.finishLocked())
 	}
 }
 
-func (c *Conn) fillFromQueue(t *tray) {
+func (c *Conn) fillFromQueueLocked(b *batch) {
 	for c.queue.len() > 0 && c.err == nil {
 		en := c.queue.front()
-		if !t.reserve(en.size()) {
+		if !b.reserve(en.size()) {
 			return
 		}
 		c.queue.pop()
 		if en.event != nil {
-			t.addEvent(en.sub, en.event)
+			b.addEvent(en.sub, en.event)
 		} else {
-			t.addFrame(en.sub.reach(en.mark))
+			b.addFrame(en.sub.handleControl(en.control))
 		}
 	}
 }
 
 func (en entry) size() int {
-	switch en.mark {
-	case noMark:
+	switch en.control {
+	case noControl:
 		return en.event.size()
-	case markEnded:
+	case controlClosed:
 		return closedBytes
 	}
-	return markBytes
+	return controlBytes
 }
 
-// A tray collects one Take. Once something has not fit, nothing else may pass it.
-type tray struct {
+// A batch collects the deliveries of one Take. Once a frame has not fit, it accepts
+// no other, since a smaller one would overtake that frame.
+type batch struct {
 	deliveries []Delivery
 	room       int
 	full       bool
 }
 
-func (t *tray) reserve(bytes int) bool {
-	if t.full || bytes > t.room && t.room < takeBytes {
-		t.full = true
+func (b *batch) reserve(bytes int) bool {
+	empty := b.room == takeBytes // an empty batch takes a frame of any size
+	if b.full || bytes > b.room && !empty {
+		b.full = true
 		return false
 	}
-	t.room -= bytes
+	b.room -= bytes
 	return true
 }
 
-func (t *tray) addEvent(sub *subscription, e *Event) {
+func (b *batch) addEvent(sub *subscription, e *Event) {
 	if !e.ephemeral() {
 		sub.sent = e.Cursor
 	}
-	t.deliveries = append(t.deliveries, Delivery{Sub: sub.id, Event: e})
+	b.deliveries = append(b.deliveries, Delivery{Sub: sub.id, Event: e})
 }
 
-func (t *tray) addFrame(f *protocol.Frame) {
+func (b *batch) addFrame(f *protocol.Frame) {
 	if f != nil {
-		t.deliveries = append(t.deliveries, Delivery{Sub: f.Sub, Frame: f})
+		b.deliveries = append(b.deliveries, Delivery{Sub: f.Sub, Frame: f})
 	}
 }

@@ -92,21 +92,21 @@ type claim struct {
 	bytes, need int
 }
 
-// take waits for others' memory for at most patience, and returns what is left of that.
-func (a *Account) take(ctx context.Context, c claim, patience time.Duration) (left time.Duration, err error) {
+// take waits for others' memory until the timeout, and returns what is left of that.
+func (a *Account) take(ctx context.Context, c claim, timeout time.Duration) (left time.Duration, err error) {
 	if a.tryTake(c) {
-		return patience, nil
+		return timeout, nil
 	}
-	w := &waiter{a, c, time.Now().Add(patience), make(chan error, 1)}
+	w := &waiter{a, c, time.Now().Add(timeout), make(chan error, 1)}
 	err = a.budget.wait(ctx, w)
 	return time.Until(w.deadline), err
 }
 
 func (a *Account) tryTake(c claim) bool {
-	if a.overShare(c) || !a.pin(c) {
+	if a.backlogTooLarge(c) || !a.pin(c) {
 		return false
 	}
-	a.budget.relieve()
+	a.budget.handlePressure()
 	return true
 }
 
@@ -114,11 +114,11 @@ func (a *Account) tryTake(c claim) bool {
 // readers could each count on the same room to finish in.
 func (a *Account) pin(c claim) bool {
 	b := a.budget
-	most := b.pinnedLimit - int64(c.need)
+	limit := b.pinnedLimit - int64(c.need)
 	if c.need > smallBytes {
-		most -= b.reserve
+		limit -= b.reserve
 	}
-	for pinned := b.pinned.Load(); pinned <= most; pinned = b.pinned.Load() {
+	for pinned := b.pinned.Load(); pinned <= limit; pinned = b.pinned.Load() {
 		if b.pinned.CompareAndSwap(pinned, pinned+int64(c.bytes)) {
 			b.used[c.use].Add(int64(c.bytes))
 			a.held[c.use].Add(int64(c.bytes))
@@ -128,19 +128,19 @@ func (a *Account) pin(c claim) bool {
 	return false
 }
 
-// overShare spares writes, since the writer is who clears a backlog of answers.
-func (a *Account) overShare(c claim) bool {
+// backlogTooLarge never holds up a write, since writing is what clears a backlog of answers.
+func (a *Account) backlogTooLarge(c claim) bool {
 	return c.use != Writes && a.held[Publishes].Load()+a.held[Answers].Load() > max(0, a.budget.free())/backlogParts
 }
 
-// Admit counts a connection or a subscription, if there is room. These last, so
-// there is no waiting for them. The connections that hold the most are refused first.
+// Admit counts a connection or a subscription, if there is room. These are long-lived,
+// so waiting for one to end would not help. The connections that hold the most are refused first.
 func (a *Account) Admit(bytes int) bool {
 	b := a.budget
 	room := b.connectionLimit - b.connectionLimit/32 - b.Used(Connections)
 	if a.held[Connections].Load()+int64(bytes) > room/connectionParts || !a.pin(claim{Connections, bytes, bytes}) {
 		return false
 	}
-	b.relieve()
+	b.handlePressure()
 	return true
 }

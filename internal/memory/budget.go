@@ -1,10 +1,12 @@
-// Package memory keeps a node's clients within one bound. It only counts: those
-// who allocate say so, and ask first where they can wait.
+// Package memory keeps a node's clients within one bound. It only counts: callers
+// report what they allocate, and ask first where they can wait.
 package memory
 
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/gapless-relay/gapless/internal/notify"
 )
 
 // The bounds of a whole process, in bytes.
@@ -66,7 +68,7 @@ type Budget struct {
 	pinnedLimit    int64
 	// reserve is the last of pinnedLimit, which only small requests may use.
 	reserve int64
-	// connectionLimit leaves the connections room to do something.
+	// connectionLimit bounds [Connections], so that room is left for their requests.
 	connectionLimit int64
 
 	// shed is set before the budget is in use.
@@ -93,7 +95,7 @@ func New(process int64) *Budget {
 	b.pinnedLimit = b.limit - b.ringLimit - b.limit/8
 	b.reserve = b.pinnedLimit / 16
 	b.connectionLimit = b.pinnedLimit - b.reserve - max(b.reserve, largestRequest)
-	b.waits.changed = make(chan struct{}, 1)
+	b.waits.changed = notify.New()
 	return b
 }
 
@@ -120,7 +122,7 @@ func (b *Budget) Add(use Use, bytes int) {
 	}
 	b.pinned.Add(int64(bytes))
 	if bytes < 0 && b.waits.length.Load() > 0 {
-		b.waits.notify()
+		b.waits.changed.Notify()
 	}
 }
 
@@ -132,32 +134,33 @@ func (b *Budget) Droppable() (used, room int64) {
 	return b.Used(Queues) + b.Used(Replays), b.limit/8 + max(0, b.free())
 }
 
-// OnShortage names who drops queues and pages when pinned bytes need their room.
+// OnShortage sets the function that drops queues and pages when pinned bytes need their room.
 // Call it before the budget is in use. shed is called with no lock held.
 func (b *Budget) OnShortage(shed func()) { b.shed = shed }
 
 // AdmitSocket counts an HTTP connection under [Connections], if there is room. It
-// has more room than [Account.Admit], so that a full node can still say that it is.
+// has more room than [Account.Admit], so that a full node can still send a refusal.
 func (b *Budget) AdmitSocket(bytes int) bool {
 	if b.Used(Connections)+int64(bytes) > b.connectionLimit || b.free() < -b.reserve {
 		return false
 	}
 	b.Add(Connections, bytes)
-	b.relieve()
+	b.handlePressure()
 	return true
 }
 
-// relieve follows a growth of the pinned bytes.
-func (b *Budget) relieve() {
+// handlePressure must follow any growth of the pinned bytes. It sheds the queues that no
+// longer fit, and starts the goroutine that evicts stalled clients if little is free.
+func (b *Budget) handlePressure() {
 	if used, room := b.Droppable(); used > room {
 		b.shed()
 	}
-	if b.tight() && !b.waits.running.Load() {
+	if b.nearlyFull() && !b.waits.running.Load() {
 		b.waits.mu.Lock()
 		defer b.waits.mu.Unlock()
 		b.startLocked()
 	}
 }
 
-// tight reports whether even small requests will soon have to wait.
-func (b *Budget) tight() bool { return b.free() < b.reserve/2 }
+// nearlyFull reports whether even small requests will soon have to wait.
+func (b *Budget) nearlyFull() bool { return b.free() < b.reserve/2 }

@@ -53,13 +53,15 @@ func (a *Account) Read(ctx context.Context, r io.Reader, limit, handling int) (*
 	b := NewBuffer(firstRead)
 	a.Add(Requests, cap(b.Bytes))
 	err := a.fill(b, r, limit)
-	for patience := maxWait; err == nil && len(b.Bytes) <= limit; {
+	timeout := maxWait
+	for err == nil && len(b.Bytes) <= limit {
 		held := cap(b.Bytes)
 		size := 2 * held
 		if size >= limit {
 			size = limit + 1
 		}
-		if patience, err = a.take(ctx, claim{Requests, size - held, limit + handling - held}, patience); err == nil {
+		timeout, err = a.take(ctx, claim{use: Requests, bytes: size - held, need: limit + handling - held}, timeout)
+		if err == nil {
 			b = a.grow(b, size)
 			err = a.fill(b, r, limit)
 		}

@@ -21,23 +21,23 @@ func (a *Account) Write(write func() error) error {
 // Stalled reports whether the client is keeping a write, or the rest of a message, waiting.
 func (a *Account) Stalled() bool { return max(a.reading.elapsed(), a.writing.elapsed()) >= stallTime }
 
-// A holding is what an account holds beside the connection itself.
-type holding struct {
+// An usage is what an account holds beside the connection itself.
+type usage struct {
 	account *Account
 	// bytes includes an equal part of a shared event, whose serial is event.
 	bytes int64
 	event uint64
 }
 
-func (a *Account) holdingLocked() holding {
-	h := holding{account: a}
+func (a *Account) usageLocked() usage {
+	u := usage{account: a}
 	if e := a.shared; e != nil {
-		h.bytes, h.event = int64(e.bytes/e.writers), e.serial
+		u.bytes, u.event = int64(e.bytes/e.writers), e.serial
 	}
 	for use := Requests; use < Uses; use++ {
-		h.bytes += a.held[use].Load()
+		u.bytes += a.held[use].Load()
 	}
-	return h
+	return u
 }
 
 // evictStalled is the last resort, for when so many clients have stalled that the
@@ -49,28 +49,31 @@ func (b *Budget) evictStalled(wanted int64) {
 }
 
 func (b *Budget) pickStalled(wanted int64) (picked []*Account) {
-	var candidates []holding
+	var candidates []usage
 	var stalledBytes int64
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for a := range b.accounts {
 		if a.evicted {
-			wanted -= a.holdingLocked().bytes // on its way back
+			wanted -= a.usageLocked().bytes // about to be freed
 		} else if a.Stalled() {
-			c := a.holdingLocked()
-			candidates, stalledBytes = append(candidates, c), stalledBytes+c.bytes
+			c := a.usageLocked()
+			candidates = append(candidates, c)
+			stalledBytes += c.bytes
 		}
 	}
 	// The writers of one event go together, since only the last of them frees it.
-	slices.SortFunc(candidates, func(x, y holding) int { return cmp.Or(cmp.Compare(y.bytes, x.bytes), cmp.Compare(x.event, y.event)) })
-	// When publishes have filled the budget, a few stalled readers are not to blame.
-	blameless := (b.pinned.Load() - b.Used(Connections)) / 4
+	slices.SortFunc(candidates, func(x, y usage) int { return cmp.Or(cmp.Compare(y.bytes, x.bytes), cmp.Compare(x.event, y.event)) })
+	// When publishes have filled the budget, evicting a few stalled readers would not help.
+	tolerated := (b.pinned.Load() - b.Used(Connections)) / 4
 	for _, c := range candidates {
-		if wanted <= 0 || stalledBytes <= blameless {
+		if wanted <= 0 || stalledBytes <= tolerated {
 			break
 		}
-		c.account.evicted, picked = true, append(picked, c.account)
-		wanted, stalledBytes = wanted-c.bytes, stalledBytes-c.bytes
+		c.account.evicted = true
+		picked = append(picked, c.account)
+		wanted -= c.bytes
+		stalledBytes -= c.bytes
 	}
 	return picked
 }

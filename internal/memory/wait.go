@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gapless-relay/gapless/internal/notify"
 )
 
 const (
@@ -20,12 +22,13 @@ const (
 // only while memory is short, so a budget needs no closing.
 type waitQueue struct {
 	// changed says that a claim may fit now.
-	changed chan struct{}
+	changed notify.Signal
 	// These change under mu, and are read without it.
 	length  atomic.Int64
 	running atomic.Bool
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// Guarded by mu.
 	waiters []*waiter
 }
 
@@ -33,14 +36,7 @@ type waiter struct {
 	account  *Account
 	claim    claim
 	deadline time.Time
-	outcome  chan error
-}
-
-func (q *waitQueue) notify() {
-	select {
-	case q.changed <- struct{}{}:
-	default:
-	}
+	result   chan error
 }
 
 func (b *Budget) wait(ctx context.Context, w *waiter) error {
@@ -50,11 +46,11 @@ func (b *Budget) wait(ctx context.Context, w *waiter) error {
 	q.length.Add(1)
 	b.startLocked()
 	q.mu.Unlock()
-	q.notify()
+	q.changed.Notify()
 
 	select {
-	case err := <-w.outcome:
-		b.relieve()
+	case err := <-w.result:
+		b.handlePressure()
 		return err
 	case <-ctx.Done():
 	}
@@ -62,11 +58,11 @@ func (b *Budget) wait(ctx context.Context, w *waiter) error {
 	defer q.mu.Unlock()
 	i := slices.Index(q.waiters, w)
 	if i < 0 {
-		return <-w.outcome // it was decided meanwhile
+		return <-w.result // it was decided meanwhile
 	}
 	q.waiters = slices.Delete(q.waiters, i, i+1)
 	q.length.Add(-1)
-	q.notify()
+	q.changed.Notify()
 	return context.Cause(ctx)
 }
 
@@ -81,7 +77,7 @@ func (b *Budget) serveWaiters() {
 	defer ticker.Stop()
 	for {
 		began := time.Now()
-		starved, done := b.grant(began)
+		needed, done := b.grant(began)
 		if done {
 			return
 		}
@@ -90,38 +86,39 @@ func (b *Budget) serveWaiters() {
 		select {
 		case <-b.waits.changed:
 		case <-ticker.C:
-			if starved > 0 || b.tight() {
-				b.evictStalled(int64(starved) + 2*b.reserve - b.free())
+			if needed > 0 || b.nearlyFull() {
+				b.evictStalled(int64(needed) + 2*b.reserve - b.free())
 			}
 		}
 	}
 }
 
-// grant returns how much must be free for all claims that wait for others' memory,
-// and whether the shortage is over. Room for just the largest would go to the
-// smaller ones first, again and again.
-func (b *Budget) grant(now time.Time) (starved int, done bool) {
+// grant answers each claim that fits or has timed out. It returns how much must be
+// free for all that still wait for others' memory, and whether the shortage is over.
+// Freeing only enough for the largest would starve it, since smaller ones would take the room first.
+func (b *Budget) grant(now time.Time) (needed int, done bool) {
 	q := &b.waits
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	headroom := 0
 	q.waiters = slices.DeleteFunc(q.waiters, func(w *waiter) bool {
 		switch {
-		case w.account.overShare(w.claim):
+		case w.account.backlogTooLarge(w.claim):
 			w.deadline = now.Add(maxWait)
 			return false
 		case w.account.pin(w.claim):
-			w.outcome <- nil
+			w.result <- nil
 			return true
 		case !now.Before(w.deadline):
-			w.outcome <- ErrFull
+			w.result <- ErrFull
 			return true
 		}
-		starved, headroom = starved+w.claim.bytes, max(headroom, w.claim.need-w.claim.bytes)
+		needed += w.claim.bytes
+		headroom = max(headroom, w.claim.need-w.claim.bytes)
 		return false
 	})
 	q.length.Store(int64(len(q.waiters)))
-	done = len(q.waiters) == 0 && !b.tight()
+	done = len(q.waiters) == 0 && !b.nearlyFull()
 	q.running.Store(!done)
-	return starved + headroom, done
+	return needed + headroom, done
 }

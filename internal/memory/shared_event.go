@@ -11,7 +11,7 @@ type sharedEvent struct {
 // accounts write it, the budget counts it once. An account shares one event at a time.
 func (a *Account) Share(event []byte) (release func()) {
 	a.startSharing(event)
-	a.budget.relieve()
+	a.budget.handlePressure()
 	return func() { a.stopSharing(event) }
 }
 
@@ -19,7 +19,8 @@ func (a *Account) startSharing(event []byte) {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a.shared = b.shared[&event[0]]; a.shared == nil {
+	a.shared = b.shared[&event[0]]
+	if a.shared == nil {
 		b.lastSerial++
 		a.shared = &sharedEvent{bytes: cap(event), serial: b.lastSerial}
 		b.shared[&event[0]] = a.shared
@@ -32,7 +33,8 @@ func (a *Account) stopSharing(event []byte) {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a.shared.writers--; a.shared.writers == 0 {
+	a.shared.writers--
+	if a.shared.writers == 0 {
 		delete(b.shared, &event[0])
 		b.Add(Writes, -a.shared.bytes)
 	}
