@@ -36,10 +36,11 @@ linters:
           list-mode: lax
           files: ["${base-path}/migrations/**", "!$test"]
           allow:
+            - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/pgconfig
           deny:
             - pkg: github.com/gapless-relay/gapless
-              desc: migrations imports only pgconfig
+              desc: migrations imports only notify and pgconfig
         on-protocol:
           list-mode: lax
           files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "${base-path}/internal/memory/**", "!$test"]

@@ -37,7 +37,8 @@ func Down(ctx context.Context, databaseURL string, force bool) (Change, error) {
 		if from >= outboxVersion {
 			tables = append(tables, "gapless.outbox")
 		}
-		// The first look spares publishers the lock, and the second sees what they committed meanwhile.
+		// The first check usually refuses without locking publishers out. The second
+		// sees what they committed before the lock was taken.
 		if err := refuseIfEvents(ctx, tx, tables, force); err != nil {
 			return Change{}, err
 		}

@@ -1,7 +1,7 @@
 package migrations
 
 // A roleKind lists what one kind of role may do, beside using the schema. Every
-// [Up] gives this to each role that was ever named, and takes all else away.
+// [Up] grants this to each role that was ever named, and revokes all else.
 type roleKind struct {
 	// name is this kind's column in gapless.named_roles.
 	name string

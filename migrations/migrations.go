@@ -32,7 +32,7 @@ type Change struct {
 	// Repaired is set if the schema had been restored without its rows, and [Up]
 	// put back those that it needs.
 	Repaired bool
-	// Revoked describes the rights that [Up] took away, in one line for each role.
+	// Revoked describes the rights that [Up] revoked, in one line for each role.
 	Revoked []string
 }
 
@@ -41,9 +41,9 @@ type action func(ctx context.Context, tx pgx.Tx, before Status) (Change, error)
 
 // migrate runs an action while no other admin does. All of it is one transaction:
 // that works through a pooler, never leaves half a schema, and lets no role use
-// what default privileges give it before that is taken away again.
+// what default privileges give it before that is revoked.
 func migrate(ctx context.Context, database *pgxpool.Config, run action) (change Change, err error) {
-	err = transact(ctx, database, migrationLimit, func(ctx context.Context, tx pgx.Tx) error {
+	err = transact(ctx, database, migrationTimeout, func(ctx context.Context, tx pgx.Tx) error {
 		if err := takeLock(ctx, tx); err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func migrate(ctx context.Context, database *pgxpool.Config, run action) (change 
 // takeLock may wait for long, since only other migrations queue behind it.
 func takeLock(ctx context.Context, tx pgx.Tx) error {
 	_, err := tx.Exec(ctx, fmt.Sprintf(
-		`SET LOCAL lock_timeout = '2min'; SELECT pg_advisory_xact_lock(%d); SET LOCAL lock_timeout = %d`, lockID, lockWait.Milliseconds()))
+		`SET LOCAL lock_timeout = '2min'; SELECT pg_advisory_xact_lock(%d); SET LOCAL lock_timeout = %d`, lockID, lockTimeout.Milliseconds()))
 	if sqlState(err) == lockNotAvailable {
 		return errors.New("another migration has been running for 2 minutes; wait for it to finish, and run this again")
 	}

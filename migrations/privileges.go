@@ -77,15 +77,15 @@ func (o object) wanted(named []namedRole) (rights []right) {
 	return rights
 }
 
-// revokeOthers takes away every right that is not wanted, and describes those of each role.
-// It may take more from a named role, which grantMissing gives back.
-func revokeOthers(ctx context.Context, tx pgx.Tx, named []namedRole) ([]string, error) {
+// revokeUnwanted revokes every right that is not wanted, and describes those of each role.
+// It may revoke more from a named role, which grantMissing grants again.
+func revokeUnwanted(ctx context.Context, tx pgx.Tx, named []namedRole) ([]string, error) {
 	objects, err := listObjects(ctx, tx)
 	if err != nil {
 		return nil, err
 	}
 	var statements []string
-	taken := map[string]map[string][]string{} // by role and then by privileges, the objects' names
+	revoked := map[string]map[string][]string{} // by role and then by privileges, the objects' names
 	for _, o := range objects {
 		wanted, unwanted := o.wanted(named), map[string][]string{}
 		for _, held := range o.Rights {
@@ -98,22 +98,22 @@ func revokeOthers(ctx context.Context, tx pgx.Tx, named []namedRole) ([]string, 
 		}
 		for role, privileges := range unwanted {
 			statements = append(statements, "REVOKE ALL "+o.Target+" FROM "+role+" CASCADE")
-			if taken[role] == nil {
-				taken[role] = map[string][]string{}
+			if revoked[role] == nil {
+				revoked[role] = map[string][]string{}
 			}
 			list := strings.Join(privileges, ", ")
-			taken[role][list] = append(taken[role][list], o.Name)
+			revoked[role][list] = append(revoked[role][list], o.Name)
 		}
 	}
-	return describe(taken), execAsOwner(ctx, tx, statements)
+	return describe(revoked), execAsOwner(ctx, tx, statements)
 }
 
 // describe gives lines such as "reporting: EXECUTE on append, page; SELECT on log".
-func describe(taken map[string]map[string][]string) (lines []string) {
-	for _, role := range slices.Sorted(maps.Keys(taken)) {
+func describe(revoked map[string]map[string][]string) (lines []string) {
+	for _, role := range slices.Sorted(maps.Keys(revoked)) {
 		var parts []string
-		for _, privileges := range slices.Sorted(maps.Keys(taken[role])) {
-			parts = append(parts, privileges+" on "+strings.Join(slices.Compact(taken[role][privileges]), ", "))
+		for _, privileges := range slices.Sorted(maps.Keys(revoked[role])) {
+			parts = append(parts, privileges+" on "+strings.Join(slices.Compact(revoked[role][privileges]), ", "))
 		}
 		lines = append(lines, role+": "+strings.Join(parts, "; "))
 	}

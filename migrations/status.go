@@ -12,7 +12,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
 
-// ErrNeedsUp ends each error of [Status.Usable] that [Up] would mend.
+// ErrNeedsUp ends each error of [Status.Usable] that [Up] would fix.
 var ErrNeedsUp = errors.New("run `gapless migrate up`")
 
 // A Status compares a database's schema with this release's.
@@ -22,13 +22,13 @@ type Status struct {
 	// Latest is the newest migration that this release has.
 	Latest int64
 	// Pending names the migrations that [Up] would apply. It is empty if the
-	// server is unfit or the schema lacks its rows, which [Status.Usable] reports.
+	// server is unsupported or the schema lacks its rows, which [Status.Usable] reports.
 	Pending []string
 
 	oldestVersion int64
 	oldestRelease string
-	// unfit says why no schema would work on this server.
-	unfit error
+	// serverErr says why no schema would work on this server.
+	serverErr error
 	// rowsMissing is set for a schema that was restored without its data.
 	rowsMissing bool
 }
@@ -44,7 +44,7 @@ func Inspect(ctx context.Context, databaseURL string) (Status, error) {
 
 // InspectConfig is [Inspect] for a database given as a pool's configuration. It opens a connection of its own.
 func InspectConfig(ctx context.Context, database *pgxpool.Config) (status Status, err error) {
-	err = transact(ctx, database, inspectLimit, func(ctx context.Context, tx pgx.Tx) error {
+	err = transact(ctx, database, inspectTimeout, func(ctx context.Context, tx pgx.Tx) error {
 		status, err = inspect(ctx, tx)
 		return err
 	})
@@ -56,7 +56,7 @@ func inspect(ctx context.Context, tx pgx.Tx) (Status, error) {
 	if err := tx.QueryRow(ctx, `SHOW server_encoding`).Scan(&encoding); err != nil {
 		return Status{}, err
 	}
-	status := Status{Latest: latest(), unfit: checkServer(majorVersion(tx.Conn()), encoding)}
+	status := Status{Latest: latest(), serverErr: checkServer(majorVersion(tx.Conn()), encoding)}
 	exists, err := hasRoutine(ctx, tx, "schema_version")
 	if exists {
 		err = tx.QueryRow(ctx, `
@@ -69,7 +69,7 @@ func inspect(ctx context.Context, tx pgx.Tx) (Status, error) {
 	} else if err != nil {
 		return Status{}, err
 	}
-	if status.unfit == nil && !status.rowsMissing {
+	if status.serverErr == nil && !status.rowsMissing {
 		status.Pending = steps()[min(status.Version, status.Latest):]
 	}
 	return status, nil
@@ -94,8 +94,8 @@ func checkServer(major int, encoding string) error {
 // that says what to do.
 func (s Status) Usable() error {
 	switch {
-	case s.unfit != nil:
-		return s.unfit
+	case s.serverErr != nil:
+		return s.serverErr
 	case s.rowsMissing:
 		return fmt.Errorf("the gapless schema lacks its own rows, as after a restore of `pg_dump --schema-only`; "+
 			"restore its data too, or to start an empty log %w", ErrNeedsUp)

@@ -11,23 +11,24 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 )
 
 const (
-	// lockWait is how long a statement may wait for a lock. The application's
+	// lockTimeout is how long a statement may wait for a lock. The application's
 	// publishes queue behind that wait. It is well under the default
-	// deadlock_timeout, so that in a deadlock we give way and the application does not.
-	lockWait = 250 * time.Millisecond
-	// lockPatience is how long a transaction that gets no lock is tried again.
-	lockPatience = time.Minute
-	longestPause = 2 * time.Second
+	// deadlock_timeout, so that a deadlock aborts the migration and not the application.
+	lockTimeout = 250 * time.Millisecond
+	// lockRetryTimeout is how long a transaction that gets no lock is retried.
+	lockRetryTimeout = time.Minute
+	maxRetryDelay    = 2 * time.Second
 
 	// These bound one try.
-	inspectLimit   = time.Minute
-	migrationLimit = 15 * time.Minute
+	inspectTimeout   = time.Minute
+	migrationTimeout = 15 * time.Minute
 
-	beginTries = 10
+	beginAttempts = 10
 )
 
 const (
@@ -43,40 +44,41 @@ func sqlState(err error) string {
 	return ""
 }
 
-// transact commits work, under our own timeouts in place of the server's. While
-// work cannot get a lock, it is rolled back and run again after a pause.
-func transact(ctx context.Context, database *pgxpool.Config, limit time.Duration, work func(context.Context, pgx.Tx) error) error {
-	s := session{config: pgconfig.ForCommand(database), limit: limit}
+// transact commits work, under our own timeouts in place of the server's.
+//
+// A migration that waits for a table's lock blocks every publish that queues behind
+// it, so one long wait would stall the application. Each wait therefore has a short
+// timeout, after which work is rolled back and retried with backoff.
+func transact(ctx context.Context, database *pgxpool.Config, timeout time.Duration, work func(context.Context, pgx.Tx) error) error {
+	s := session{config: pgconfig.ForCommand(database), timeout: timeout}
 	defer s.close(ctx)
 
 	var inUse error
-	giveUp := time.Now().Add(lockPatience)
-	for pause := lockWait; ; pause = min(2*pause, longestPause) {
+	deadline := time.Now().Add(lockRetryTimeout)
+	for delay := lockTimeout; ; delay = min(2*delay, maxRetryDelay) {
 		err := s.try(ctx, work)
 		if err != nil && inUse != nil && ctx.Err() != nil {
 			return fmt.Errorf("%w (%w)", inUse, ctx.Err())
 		} else if state := sqlState(err); state != lockNotAvailable && state != deadlockDetected {
 			return err
 		}
-		if inUse = s.inUse(ctx); time.Now().After(giveUp) {
+		inUse = s.inUseError(ctx)
+		if time.Now().After(deadline) {
 			return inUse
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		notify.Sleep(ctx, delay) // if the context ends, the next try says so
 	}
 }
 
 // A session is one connection, which is made again if the server ends it.
 type session struct {
-	config *pgxpool.Config
-	limit  time.Duration
-	conn   *pgx.Conn
+	config  *pgxpool.Config
+	timeout time.Duration
+	conn    *pgx.Conn
 }
 
 func (s *session) try(ctx context.Context, work func(context.Context, pgx.Tx) error) error {
-	bounded, cancel := context.WithTimeout(ctx, pgconfig.ConnectBudget(&s.config.ConnConfig.Config)+s.limit)
+	bounded, cancel := context.WithTimeout(ctx, pgconfig.ConnectBudget(&s.config.ConnConfig.Config)+s.timeout)
 	defer cancel()
 	tx, err := s.begin(bounded)
 	if err != nil {
@@ -87,14 +89,14 @@ func (s *session) try(ctx context.Context, work func(context.Context, pgx.Tx) er
 		err = tx.Commit(bounded)
 	}
 	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("the database did not finish in %v (%w); check that it and any synchronous standby are running, and run this again", s.limit, err)
+		return fmt.Errorf("the database did not finish in %v (%w); check that it and any synchronous standby are running, and run this again", s.timeout, err)
 	}
 	return err
 }
 
 // begin tries several times, since the server's timeouts apply until it has worked.
 func (s *session) begin(ctx context.Context) (tx pgx.Tx, err error) {
-	for range beginTries {
+	for range beginAttempts {
 		if s.conn == nil || s.conn.IsClosed() {
 			if s.conn, err = s.connect(ctx); isServerTimeout(err) {
 				continue
@@ -134,14 +136,14 @@ func beginQuery(conn *pgx.Conn) string {
 		query += "SET LOCAL transaction_timeout = 0;"
 	}
 	return query + fmt.Sprintf(`SET LOCAL lock_timeout = %d; SET LOCAL idle_in_transaction_session_timeout = '15s';
-		SET LOCAL search_path = pg_catalog, pg_temp`, lockWait.Milliseconds())
+		SET LOCAL search_path = pg_catalog, pg_temp`, lockTimeout.Milliseconds())
 }
 
 // stopAutovacuum takes a lock that holds up no publisher, and so may wait long enough
-// for autovacuum to give way. That takes deadlock_timeout, which lockWait never reaches.
+// for Postgres to cancel autovacuum. That takes deadlock_timeout, which lockWait never reaches.
 func stopAutovacuum(ctx context.Context, tx pgx.Tx, tables []string) error {
 	_, err := tx.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '3s'; LOCK %s IN SHARE UPDATE EXCLUSIVE MODE; SET LOCAL lock_timeout = %d`,
-		strings.Join(tables, ", "), lockWait.Milliseconds()))
+		strings.Join(tables, ", "), lockTimeout.Milliseconds()))
 	return err
 }
 
@@ -150,8 +152,8 @@ func majorVersion(conn *pgx.Conn) (major int) {
 	return major
 }
 
-// inUse returns the error for a lock that did not come, and names its holders if it can.
-func (s *session) inUse(ctx context.Context) error {
+// inUseError returns the error for a lock timeout, and names its holders if it can.
+func (s *session) inUseError(ctx context.Context) error {
 	var holders string
 	_ = s.try(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		return tx.QueryRow(ctx, `

@@ -11,7 +11,7 @@ import (
 )
 
 // Up applies the migrations that the database lacks, all or none. It grants the
-// named roles what they need, and takes every other right in the schema away.
+// named roles what they need, and revokes every other right in the schema.
 // It is safe beside serving relays and beside another Up.
 func Up(ctx context.Context, databaseURL string, roles Roles) (Change, error) {
 	database, err := pgconfig.Parse(databaseURL)
@@ -24,13 +24,14 @@ func Up(ctx context.Context, databaseURL string, roles Roles) (Change, error) {
 // UpConfig is [Up] for a database given as a pool's configuration. It opens a connection of its own.
 func UpConfig(ctx context.Context, database *pgxpool.Config, roles Roles) (Change, error) {
 	return migrate(ctx, database, func(ctx context.Context, tx pgx.Tx, before Status) (change Change, err error) {
-		if before.unfit != nil {
-			return change, before.unfit
+		if before.serverErr != nil {
+			return change, before.serverErr
 		}
 		if change.From, err = objectsVersion(ctx, tx, before); err != nil {
 			return change, err
 		}
-		if change.Repaired = before.rowsMissing; change.Repaired {
+		if before.rowsMissing {
+			change.Repaired = true
 			if err := restoreRows(ctx, tx, change.From); err != nil {
 				return change, err
 			}
@@ -45,14 +46,17 @@ func UpConfig(ctx context.Context, database *pgxpool.Config, roles Roles) (Chang
 		}
 		// A later release's roles need rights that this one does not know.
 		if change.To == latest() {
-			if change.Revoked, err = revokeOthers(ctx, tx, named); err != nil {
+			if change.Revoked, err = revokeUnwanted(ctx, tx, named); err != nil {
 				return change, err
 			}
 		}
-		if err := grantMissing(ctx, tx, named); err != nil || change.From != firstReleaseVersion {
+		if err := grantMissing(ctx, tx, named); err != nil {
 			return change, err
 		}
-		return change, refuseIfNodeLosesRights(ctx, tx)
+		if change.From == firstReleaseVersion {
+			return change, refuseIfNodeLosesRights(ctx, tx)
+		}
+		return change, nil
 	})
 }
 

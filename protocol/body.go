@@ -9,14 +9,16 @@ const (
 
 // DecodeBody reads the body of POST /v1/events, one event or an array of them,
 // as PUBLISH frames with no Ref. Unlike [Decode] it refuses unknown fields, and
-// any flaw fails the whole. A failure is an [Error]. Data may point into body.
+// one bad event fails the whole body. A failure is an [Error]. Data may point into body.
 func DecodeBody(body []byte) (frames []Frame, array bool, err error) {
 	s := scanner{text: body}
 	s.value()
-	if s.end(); s.err != nil {
+	s.end()
+	if s.err != nil {
 		return nil, false, CodeBadRequest.Errorf(`the body is not valid JSON: %v; send {"stream":"…","data":…}, or an array of those, in UTF-8`, s.err)
 	}
-	if s = (scanner{text: body}); s.peek() != '[' {
+	s = scanner{text: body}
+	if s.peek() != '[' {
 		frame, err := decodeBodyEvent(&s)
 		return []Frame{frame}, false, err
 	}
@@ -45,5 +47,5 @@ func decodeBodyEvent(s *scanner) (Frame, error) {
 		}
 		d.member(field, v)
 	}
-	return d.frame, d.verdict()
+	return d.frame, d.validate()
 }

@@ -22,12 +22,14 @@ func Decode(message []byte) iter.Seq2[*Frame, error] {
 		var d decoder
 		s := scanner{text: message}
 		s.value()
-		if s.end(); s.err != nil {
+		s.end()
+		if s.err != nil {
 			yield(&d.frame, CodeBadRequest.Errorf(
 				"the message is not valid JSON, so none of it took effect: %v; send one frame, or an array of frames", s.err))
 			return
 		}
-		if s = (scanner{text: message}); s.peek() != '[' {
+		s = scanner{text: message}
+		if s.peek() != '[' {
 			yield(&d.frame, d.decode(&s))
 			return
 		}
@@ -39,23 +41,26 @@ func Decode(message []byte) iter.Seq2[*Frame, error] {
 	}
 }
 
-// A decoder reads one frame. The type may come last, so it keeps each field's
-// verdict until it knows which fields count.
+// A decoder reads one frame.
+//
+// A bad field is an error only if the frame's type uses that field, and the type may
+// come last. Finding the type first would scan each frame once more. So the decoder
+// reads every field that it knows, keeps their errors, and validates at the end.
 type decoder struct {
 	frame   Frame
 	afterTS int64
 	seen    fieldSet
-	faulty  fieldSet // a repeated field adds no second fault, which bounds faults
-	faults  []fault
+	invalid fieldSet // a repeated field adds no second error, which bounds errs
+	errs    []fieldError
 }
 
-type fault struct {
+type fieldError struct {
 	field fieldSet
 	err   error
 }
 
 func (d *decoder) decode(s *scanner) error {
-	*d = decoder{faults: d.faults[:0]}
+	*d = decoder{errs: d.errs[:0]}
 	if s.peek() != '{' {
 		s.value()
 		return CodeBadRequest.Errorf(`a frame must be a JSON object, as in {"type":"HEARTBEAT"}`)
@@ -66,7 +71,7 @@ func (d *decoder) decode(s *scanner) error {
 	if d.frame.After != nil {
 		d.frame.After.TS = d.afterTS
 	}
-	return d.verdict()
+	return d.validate()
 }
 
 func (d *decoder) member(field fieldSet, v value) {
@@ -74,22 +79,22 @@ func (d *decoder) member(field fieldSet, v value) {
 		return
 	}
 	d.seen |= field
-	if err := d.read(field, v); err != nil && d.faulty&field == 0 {
-		d.faulty |= field
-		d.faults = append(d.faults, fault{field, err})
+	if err := d.read(field, v); err != nil && d.invalid&field == 0 {
+		d.invalid |= field
+		d.errs = append(d.errs, fieldError{field, err})
 	}
 }
 
-func (d *decoder) verdict() error {
+func (d *decoder) validate() error {
 	required, optional := fieldsOf(d.frame.Type)
-	for _, fault := range d.faults {
-		if fault.field&(required|optional) == 0 {
+	for _, bad := range d.errs {
+		if bad.field&(required|optional) == 0 {
 			continue
 		}
-		if refusal, ok := errors.AsType[*Error](fault.err); ok {
+		if refusal, ok := errors.AsType[*Error](bad.err); ok {
 			return refusal
 		}
-		return CodeBadRequest.Errorf("%q %v", fault.field.first(), fault.err)
+		return CodeBadRequest.Errorf("%q %v", bad.field.first(), bad.err)
 	}
 	if d.seen&optional&fieldAfterTS != 0 {
 		required |= fieldAfter
@@ -101,18 +106,19 @@ func (d *decoder) verdict() error {
 }
 
 func (d *decoder) read(field fieldSet, v value) (err error) {
-	const most = math.MaxInt64
-	switch f := &d.frame; field {
+	const maxInt = math.MaxInt64
+	f := &d.frame
+	switch field {
 	case fieldType:
 		f.Type, err = asType(v)
 	case fieldRef:
-		f.Ref, err = v.asInt(1, most)
+		f.Ref, err = v.asInt(1, maxInt)
 	case fieldSub:
-		f.Sub, err = v.asInt(1, most)
+		f.Sub, err = v.asInt(1, maxInt)
 	case fieldID:
-		f.ID, err = v.asInt(math.MinInt64, most)
+		f.ID, err = v.asInt(math.MinInt64, maxInt)
 	case fieldTS:
-		f.TS, err = v.asInt(0, most)
+		f.TS, err = v.asInt(0, maxInt)
 	case fieldStream:
 		f.Stream, err = v.asString()
 	case fieldData:
@@ -145,17 +151,17 @@ func (d *decoder) read(field fieldSet, v value) (err error) {
 		}
 	case fieldAfter:
 		f.After = new(Cursor)
-		f.After.ID, err = v.asInt(0, most)
+		f.After.ID, err = v.asInt(0, maxInt)
 	case fieldAfterTS:
-		d.afterTS, err = v.asInt(0, most)
+		d.afterTS, err = v.asInt(0, maxInt)
 	case fieldLast:
 		f.Last = new(int64)
 		*f.Last, err = v.asInt(0, MaxPageEvents)
 	case fieldMaxBytes:
-		f.MaxBytes, err = v.asInt(1, most)
+		f.MaxBytes, err = v.asInt(1, maxInt)
 	case fieldBefore:
 		f.Before = new(int64)
-		*f.Before, err = v.asInt(0, most)
+		*f.Before, err = v.asInt(0, maxInt)
 	case fieldReverse:
 		f.Reverse, err = v.asBool()
 	case fieldLimit:
@@ -165,13 +171,13 @@ func (d *decoder) read(field fieldSet, v value) (err error) {
 	case fieldMore:
 		d.page().More, err = v.asBool()
 	case fieldNext:
-		d.page().Next.ID, err = v.asInt(0, most)
+		d.page().Next.ID, err = v.asInt(0, maxInt)
 	case fieldNextTS:
-		d.page().Next.TS, err = v.asInt(0, most)
+		d.page().Next.TS, err = v.asInt(0, maxInt)
 	case fieldReason:
 		f.Reason, err = asName[Reason](v)
 	case fieldDropped:
-		f.Dropped, err = v.asInt(0, most)
+		f.Dropped, err = v.asInt(0, maxInt)
 	case fieldCode:
 		f.Code, err = asName[Code](v)
 	case fieldMessage:
@@ -219,7 +225,8 @@ func asEvents(v value) ([]Event, error) {
 		var d decoder
 		for name, v := range s.members() {
 			field := fieldNamed(name) & (eventFields | fieldFrom)
-			if d.seen |= field; d.read(field, v) != nil {
+			d.seen |= field
+			if d.read(field, v) != nil {
 				return nil, bad
 			}
 		}

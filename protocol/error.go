@@ -57,7 +57,7 @@ const (
 	CloseNoHello      = 1008 // the first frame was not a valid HELLO, or came late
 	CloseTooLarge     = 1009 // a message was over the limit
 	CloseTryAgain     = 1013 // connect again, and resume from the cursor
-	CloseSilent       = 4000 // no sign of life
+	CloseSilent       = 4000 // the heartbeat timed out
 	CloseUnauthorized = 4001 // the token is missing, invalid or expired
 	CloseRevoked      = 4003 // the token's subject was revoked
 )

@@ -46,9 +46,9 @@ func checkPattern(pattern string) error {
 	if strings.HasSuffix(pattern, ".*") {
 		name = stem(pattern)
 	}
-	if flaw := nameFlaw(name); flaw != "" {
+	if problem := nameProblem(name); problem != "" {
 		return CodeBadRequest.Errorf(
-			"pattern %s %s; use a stream name, '*', or a prefix that ends in '.*', as in chat.*", excerpt(pattern), flaw)
+			"pattern %s %s; use a stream name, '*', or a prefix that ends in '.*', as in chat.*", excerpt(pattern), problem)
 	}
 	return nil
 }

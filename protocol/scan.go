@@ -20,16 +20,16 @@ type scanner struct {
 	err  error
 
 	// What was seen in the value being scanned.
-	spaced  bool
-	badText string
+	hasSpace bool
+	badText  string
 }
 
 // A value is the text of one well-formed JSON value.
 type value struct {
-	text    []byte
-	depth   int
-	spaced  bool   // there is whitespace between its tokens
-	badText string // what is wrong inside one of its strings
+	text     []byte
+	depth    int
+	hasSpace bool   // there is whitespace between its tokens
+	badText  string // what is wrong inside one of its strings
 }
 
 // plain marks the bytes that stand for themselves in a string.
@@ -57,7 +57,7 @@ func (s *scanner) peek() byte {
 		if c := s.text[s.pos]; !isSpace(c) {
 			return c
 		}
-		s.spaced = true
+		s.hasSpace = true
 	}
 	return 0
 }
@@ -74,7 +74,8 @@ func (s *scanner) accept(c byte) bool {
 }
 
 func (s *scanner) end() {
-	if s.peek(); s.pos < len(s.text) {
+	s.peek()
+	if s.pos < len(s.text) {
 		s.fail("nothing more")
 	}
 }
@@ -82,13 +83,16 @@ func (s *scanner) end() {
 // value scans one value of any depth.
 func (s *scanner) value() value {
 	s.peek()
-	s.spaced, s.badText = false, ""
+	s.hasSpace, s.badText = false, ""
 	start, depth := s.pos, 0
 	closers := make([]byte, 0, 32)
 	for {
 		if c := s.peek(); c == '{' || c == '[' {
 			s.pos++
-			closer := c + 2 // as ASCII has them
+			closer := byte('}')
+			if c == '[' {
+				closer = ']'
+			}
 			depth = max(depth, len(closers)+1)
 			if !s.accept(closer) {
 				closers = append(closers, closer)
@@ -102,7 +106,7 @@ func (s *scanner) value() value {
 			closers = closers[:len(closers)-1]
 		}
 		if len(closers) == 0 || s.err != nil {
-			return value{text: s.text[start:s.pos], depth: depth, spaced: s.spaced, badText: s.badText}
+			return value{text: s.text[start:s.pos], depth: depth, hasSpace: s.hasSpace, badText: s.badText}
 		}
 		if !s.accept(',') {
 			s.fail(fmt.Sprintf("',' or '%c'", closers[len(closers)-1]))
@@ -161,7 +165,9 @@ func (s *scanner) number() {
 		s.digits()
 	}
 	if s.literal("e") || s.literal("E") {
-		_ = s.literal("+") || s.literal("-")
+		if !s.literal("+") {
+			s.literal("-")
+		}
 		s.digits()
 	}
 }
@@ -243,7 +249,7 @@ func plainPrefix(text []byte) int {
 
 // compact returns the value's text without whitespace between tokens.
 func (v value) compact() []byte {
-	if !v.spaced {
+	if !v.hasSpace {
 		return v.text
 	}
 	out := make([]byte, 0, len(v.text))

@@ -7,17 +7,17 @@ import (
 
 // CheckStream returns an [Error] unless name can be published to.
 func CheckStream(name string) error {
-	if flaw := nameFlaw(name); flaw != "" {
-		return CodeBadRequest.Errorf("stream name %s %s; %s", excerpt(name), flaw, nameRule)
+	if problem := nameProblem(name); problem != "" {
+		return CodeBadRequest.Errorf("stream name %s %s; %s", excerpt(name), problem, nameRule)
 	}
 	return nil
 }
 
 const nameRule = "use 1 to 255 bytes of UTF-8 with no space, control character, '*' or ',', and no '$' at the start"
 
-func nameFlaw(name string) string {
-	if flaw := textFlaw(name); flaw != "" {
-		return flaw
+func nameProblem(name string) string {
+	if problem := textProblem(name); problem != "" {
+		return problem
 	}
 	if name[0] == '$' {
 		return "starts with '$', which is reserved"
@@ -35,13 +35,13 @@ func nameFlaw(name string) string {
 
 // CheckKey returns an [Error] unless key can identify a publish.
 func CheckKey(key string) error {
-	if flaw := textFlaw(key); flaw != "" {
-		return CodeBadRequest.Errorf("key %s %s; use 1 to 255 bytes of UTF-8 with no control character", excerpt(key), flaw)
+	if problem := textProblem(key); problem != "" {
+		return CodeBadRequest.Errorf("key %s %s; use 1 to 255 bytes of UTF-8 with no control character", excerpt(key), problem)
 	}
 	return nil
 }
 
-func textFlaw(text string) string {
+func textProblem(text string) string {
 	switch {
 	case text == "":
 		return "is empty"

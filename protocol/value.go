@@ -23,15 +23,15 @@ func (v value) asBool() (bool, error) {
 	return v.text[0] == 't', nil
 }
 
-func (v value) asInt(least, most int64) (int64, error) {
+func (v value) asInt(lowest, highest int64) (int64, error) {
 	n, err := strconv.ParseInt(string(v.text), 10, 64)
 	switch {
-	case err == nil && least <= n && n <= most:
+	case err == nil && lowest <= n && n <= highest:
 		return n, nil
-	case most != math.MaxInt64:
-		return 0, fmt.Errorf("must be a whole number from %d to %d", least, most)
-	case least != math.MinInt64:
-		return 0, fmt.Errorf("must be a whole number, %d or more", least)
+	case highest != math.MaxInt64:
+		return 0, fmt.Errorf("must be a whole number from %d to %d", lowest, highest)
+	case lowest != math.MinInt64:
+		return 0, fmt.Errorf("must be a whole number, %d or more", lowest)
 	}
 	return 0, errors.New("must be a whole number")
 }

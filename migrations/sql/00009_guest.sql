@@ -51,19 +51,19 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- try_rows inserts the rows into the log and takes them back, so it raises
+-- try_rows inserts the rows into the log and rolls them back, so it raises
 -- whatever a real append of them would. Nobody ever sees them.
 -- +goose StatementBegin
 CREATE FUNCTION gapless.try_rows(streams text[], keys text[], senders text[], datas text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-  turn record;
+  head record;
 BEGIN
-  SELECT * INTO turn FROM gapless.lock_head();
+  SELECT * INTO head FROM gapless.lock_head();
   BEGIN
     INSERT INTO gapless.log (id, ts, stream, key, sender, data)
-    SELECT turn.head_id + given.n, turn.next_ts, given.stream, nullif(given.key, ''), nullif(given.sender, ''), given.data
+    SELECT head.head_id + given.n, head.next_ts, given.stream, nullif(given.key, ''), nullif(given.sender, ''), given.data
     FROM unnest(streams, keys, senders, datas) WITH ORDINALITY given(stream, key, sender, data, n)
     ON CONFLICT DO NOTHING;
     RAISE SQLSTATE 'GL000';
@@ -128,9 +128,9 @@ CREATE OR REPLACE FUNCTION gapless.revoke(subject text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM gapless.check_text('subject', coalesce(subject, '') COLLATE "C");
-  INSERT INTO gapless.revocations AS held (subject, through) VALUES (subject, floor(extract(epoch FROM clock_timestamp())))
+  INSERT INTO gapless.revocations AS existing (subject, through) VALUES (subject, floor(extract(epoch FROM clock_timestamp())))
   ON CONFLICT ON CONSTRAINT revocations_pkey
-  DO UPDATE SET through = greatest(held.through, excluded.through), changed_by = excluded.changed_by;
+  DO UPDATE SET through = greatest(existing.through, excluded.through), changed_by = excluded.changed_by;
   IF gapless.may_notify() THEN
     PERFORM pg_notify('gapless', 'revoke');
   END IF;

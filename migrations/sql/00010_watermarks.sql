@@ -70,7 +70,7 @@ BEGIN
       SELECT committed.* FROM gapless.ended_since(earlier), LATERAL (
         SELECT seq, octet_length(data) AS size, published_at FROM gapless.outbox WHERE xid >= first AND xid < beyond ORDER BY xid
       ) committed LIMIT max_rows + 1
-    ) few;
+    ) candidates;
     after_seq := through_seq;
     IF cardinality(seqs) > max_rows THEN
       SELECT min(seq) - 1, max(seq) INTO after_seq, through_seq
@@ -107,7 +107,7 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- outbox_adopt mends rows that were copied from another server. They can be seen,
+-- outbox_adopt fixes rows that were copied from another server. They can be seen,
 -- though by their ids their transactions have not ended.
 -- +goose StatementBegin
 CREATE FUNCTION gapless.outbox_adopt() RETURNS void
@@ -127,33 +127,33 @@ CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-  turn record;
+  head record;
 BEGIN
-  SELECT * INTO turn FROM gapless.lock_head();
-  prev_id := turn.head_id;
+  SELECT * INTO head FROM gapless.lock_head();
+  prev_id := head.head_id;
   WITH moved AS (
     DELETE FROM gapless.outbox WHERE seq = ANY (seqs) RETURNING *
-  ), judged AS (
+  ), classified AS (
     -- A key belongs to the event in the log that has it, or else to its first row here.
     SELECT moved.*,
-      moved.key IS NULL OR (held.id IS NULL AND moved.seq = first_value(moved.seq) OVER same_key) AS fresh,
-      CASE WHEN held.id IS NULL
+      moved.key IS NULL OR (existing.id IS NULL AND moved.seq = first_value(moved.seq) OVER same_key) AS is_new,
+      CASE WHEN existing.id IS NULL
         THEN (moved.data, moved.sender) IS DISTINCT FROM (first_value(moved.data) OVER same_key, first_value(moved.sender) OVER same_key)
-        ELSE (moved.data, moved.sender) IS DISTINCT FROM (held.data, held.sender)
+        ELSE (moved.data, moved.sender) IS DISTINCT FROM (existing.data, existing.sender)
       END AS differs
     FROM moved
-    LEFT JOIN LATERAL (SELECT * FROM gapless.log l WHERE l.key = moved.key AND l.stream = moved.stream LIMIT 1) held ON true
+    LEFT JOIN LATERAL (SELECT * FROM gapless.log l WHERE l.key = moved.key AND l.stream = moved.stream LIMIT 1) existing ON true
     WINDOW same_key AS (PARTITION BY moved.stream, moved.key ORDER BY moved.seq)
   ), stored AS (
     INSERT INTO gapless.log (id, ts, stream, key, sender, data)
-    SELECT prev_id + row_number() OVER (ORDER BY seq), turn.next_ts, stream, key, sender, data FROM judged WHERE fresh
+    SELECT prev_id + row_number() OVER (ORDER BY seq), head.next_ts, stream, key, sender, data FROM classified WHERE is_new
   ), refused AS (
     -- Logical replication copies no sequence, so after a cutover the outbox numbers its rows from 1 again.
     INSERT INTO gapless.rejected (seq, published_at, stream, key, sender, data)
     SELECT greatest(seq, (SELECT max(seq) FROM gapless.rejected) + row_number() OVER (ORDER BY seq)), published_at, stream, key, sender, data
-    FROM judged WHERE differs AND NOT fresh
+    FROM classified WHERE differs AND NOT is_new
   )
-  SELECT count(*), prev_id + count(*) FILTER (WHERE fresh) INTO taken, head_id FROM judged;
+  SELECT count(*), prev_id + count(*) FILTER (WHERE is_new) INTO taken, head_id FROM classified;
 END $$;
 -- +goose StatementEnd
 

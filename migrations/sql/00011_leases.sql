@@ -11,7 +11,8 @@ CREATE TABLE gapless.leases (
 ) WITH (vacuum_truncate = false);
 
 -- lease_holders returns the nodes whose leases last beyond a time from now, which
--- may be negative. It is part of a node's poll, so it returns null sooner than wait for a lock.
+-- may be negative. It is part of a node's poll, which must not wait for a lock,
+-- so it returns null if the table is locked.
 -- +goose StatementBegin
 CREATE FUNCTION gapless.lease_holders(beyond interval) RETURNS bigint[]
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1ms'
@@ -35,7 +36,7 @@ DECLARE
   moment CONSTANT timestamptz := clock_timestamp();
   held boolean;
 BEGIN
-  -- A renewal that a crash takes back is made again, so it waits for no disk and no standby.
+  -- A renewal that a crash loses is made again, so it waits for no disk and no standby.
   PERFORM set_config('synchronous_commit', 'off', true);
   DELETE FROM gapless.leases WHERE expires_at > moment AND node = holder;
   held := FOUND;
@@ -67,7 +68,7 @@ END $$;
 -- +goose StatementEnd
 
 -- A node of v0.1.0 holds no lease, but asks for the channel before it listens.
--- That tells a node which was alone that it no longer is.
+-- The notification that this sends tells the other nodes that they have a peer.
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION gapless.channel() RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
