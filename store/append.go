@@ -97,7 +97,7 @@ func (a *appender) call(ctx context.Context, rows []*Entry) (r appendResult, err
 	return r, err
 }
 
-// probe inserts rows and takes them back. A node that is out of service gets no
+// probe inserts rows and rolls them back. A node that is out of service gets no
 // publish that could show that it has recovered.
 func (a *appender) probe(ctx context.Context) {
 	_, err := a.store.lanes.append.RunUntil(ctx, pgpool.Query{

@@ -30,8 +30,11 @@ const (
 
 var errNoProbe = errors.New("a test notification did not come back")
 
-// A listener keeps the one connection that has state on the server. A dead link
-// and a pooler both swallow notifications in silence, so it sends itself probes.
+// A listener keeps the one connection that has state on the server.
+//
+// A dead connection and a transaction pooler both lose notifications without any
+// error, and a ping would pass through the pooler. So the node sends itself probe
+// notifications, and counts as listening only while they come back.
 type listener struct {
 	store  *Store
 	sink   Sink

@@ -32,7 +32,7 @@ const (
 	// noticeTextBytes leaves room for the header within NOTIFY's 7,999 bytes.
 	noticeTextBytes = 7900
 
-	// hintPause spaces out a busy node's hints. The first after a lull goes at once.
+	// hintPause spaces out a busy node's hints. The first after an idle time goes at once.
 	hintPause = 5 * time.Millisecond
 )
 

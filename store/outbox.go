@@ -16,12 +16,16 @@ const (
 	sharedDrainRows = 128
 	// sharedFor is how long one append by someone else keeps the batches small.
 	sharedFor = time.Second
-	// fullCheckInterval bounds the wait of a row that a watermark cannot find.
+	// fullCheckInterval is how often the whole table is checked for a row that the watermark missed.
 	fullCheckInterval = time.Minute
 )
 
-// An outbox moves SQL publishes into the log. Any number of nodes may do so at
-// once. Each looks only past its own watermark, which the schema explains.
+// An outbox moves SQL publishes into the log. Any number of nodes may do so at once.
+//
+// Reading from the front of the table would be simplest, but while an old snapshot
+// is open that walks every row that was already moved. So each node keeps a
+// watermark, the snapshot of its last look, and reads only the rows of transactions
+// that have ended since. migrations/sql/00010_watermarks.sql has the details.
 type outbox struct {
 	store *Store
 	due   notify.Signal
@@ -145,7 +149,8 @@ func (o *outbox) noteFailure(ctx context.Context, err error) {
 
 func (o *outbox) noteAge(waited *time.Duration) {
 	o.store.health.measure(func(figures *Health) {
-		if figures.OutboxAge = 0; waited != nil {
+		figures.OutboxAge = 0
+		if waited != nil {
 			figures.OutboxAge = max(0, *waited)
 		}
 	})

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// surveyTTL is how long a node goes by the list of lease holders that it last read.
+	// surveyTTL is how long a node trusts the list of lease holders that it last read.
 	surveyTTL = time.Second
 	// maxWelcomes bounds both the welcomes that a node owes and those that it remembers.
 	maxWelcomes = 64
@@ -108,7 +108,8 @@ func (s *Store) join(ctx context.Context, listener *listener, own *lease.Lease) 
 	// A node may act on its own lease for a little longer than it lasts.
 	awaited, err := own.Holders(ctx, 2*surveyTTL)
 	known := err == nil && awaited != nil
-	for welcomer := s.node; ; {
+	welcomer := s.node // which need not wait for itself
+	for {
 		awaited = slices.DeleteFunc(awaited, func(node int64) bool { return node == welcomer })
 		if len(awaited) == 0 && known {
 			return

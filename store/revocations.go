@@ -11,8 +11,8 @@ import (
 
 const (
 	revocationPoll = time.Second
-	// revocationReload bounds the wait of one that a watermark cannot find, as when
-	// logical replication has brought it from another server.
+	// revocationReload is how often all are read again. That finds one which the watermark
+	// missed, as when logical replication has brought it from another server.
 	revocationReload = 5 * time.Minute
 	// saveTimeout bounds how long storing tokens keeps the next poll waiting.
 	saveTimeout      = 2 * time.Second
@@ -25,7 +25,7 @@ func (s *Store) Revoke(ctx context.Context, subject string) error {
 	return s.lanes.upkeep.Run(ctx, outageLimit, pgpool.Query{SQL: `SELECT gapless.revoke($1)`, Args: []any{subject}, Into: []any{nil}})
 }
 
-// revocations reads each one once, by a watermark like the outbox's.
+// revocations polls for new revocations. A watermark like the outbox's lets it read each one once.
 type revocations struct {
 	store    *Store
 	server   int64
@@ -81,7 +81,7 @@ func (r *revocations) fetch(ctx context.Context) (subjects []revocation.Subject,
 	}
 	r.seen = seen
 	// Only a revocation's age is taken from the database, so the two clocks need not
-	// agree. The answer's travel makes it seem that much later, which is the safe side.
+	// agree. The answer's latency makes it seem that much later, which errs towards refusing.
 	now := time.Now()
 	for i, name := range names {
 		at := now.Add(time.UnixMicro(stamps[i]).Sub(time.UnixMicro(clock)))
@@ -119,7 +119,9 @@ func (r *revocations) save(ctx context.Context) error {
 }
 
 func (r *revocations) run(ctx context.Context) {
-	for readErr, saveErr := error(nil), error(nil); ; {
+	// These are the previous errors, so that a run of failures is logged once.
+	var readErr, saveErr error
+	for {
 		select {
 		case <-r.store.revocationsDue:
 		case <-time.After(revocationPoll):
@@ -130,7 +132,8 @@ func (r *revocations) run(ctx context.Context) {
 		if err != nil && readErr == nil && ctx.Err() == nil {
 			r.store.log.Warn("new revocations cannot be read; retrying", "error", err)
 		}
-		if readErr = err; err != nil {
+		readErr = err
+		if err != nil {
 			continue
 		}
 		if err = r.save(ctx); err != nil && saveErr == nil {

@@ -81,7 +81,7 @@ type Store struct {
 	node  int64
 	pool  *pgpool.Pool
 	lanes lanes
-	// failureLog spaces out the lines about failed requests, which come in crowds.
+	// failureLog spaces out the lines about failed requests, which come in bursts.
 	failureLog rate.Sometimes
 
 	health         health

@@ -28,7 +28,8 @@ func (s *Store) trim(ctx context.Context, through *int64, keep *time.Duration, p
 		}); err != nil {
 			return removed, floor, err
 		}
-		if removed += step; progress != nil {
+		removed += step
+		if progress != nil {
 			progress(removed)
 		}
 		if step < trimRows {

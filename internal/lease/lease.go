@@ -1,5 +1,5 @@
 // Package lease keeps a node's lease: its claim, by the database's clock, to be
-// running. Other nodes go by it to know who is there, and clean up after a node
+// running. Other nodes use it to know which peers exist, and clean up after a node
 // whose lease has ended.
 package lease
 
@@ -15,7 +15,8 @@ const (
 	// Term is how long a lease lasts after each renewal.
 	Term          = 10 * time.Second
 	renewInterval = 2 * time.Second
-	// fullReapInterval bounds the stay of a row that a change of the clock put behind the watermark.
+	// fullReapInterval is how often a reap ignores its watermark. That finds a
+	// row which a change of the database's clock has put behind it.
 	fullReapInterval = 10 * time.Minute
 	// ListenerPurpose is in the tag of a node's listening connection.
 	ListenerPurpose = "listener"
@@ -23,7 +24,11 @@ const (
 	insufficientPrivilege = "42501"
 )
 
-// A Lease belongs to one node. Its methods must not run side by side.
+// A Lease belongs to one node. It is not safe for concurrent use.
+//
+// A session's advisory lock would also show that a node is running, but it does not
+// work through a transaction pooler, and a frozen node would keep it. A row with
+// an expiry needs no session, and ends unless the node is well enough to renew it.
 type Lease struct {
 	lane *pgpool.Lane
 	node int64
@@ -31,12 +36,12 @@ type Lease struct {
 
 	// heldSince is when the present run of renewals began. It is zero after one has failed.
 	heldSince time.Time
-	taken     bool
+	everHeld  bool
 	// reapedThrough is a watermark: the leases that ended up to then are gone.
 	reapedThrough *time.Time
 	fullReapAt    time.Time
-	// gone holds the nodes that were reaped here, until their sessions have been ended.
-	gone []int64
+	// reaped holds the nodes that were reaped here, until their sessions have been ended.
+	reaped []int64
 }
 
 // New returns a lease that is not yet taken.
@@ -51,13 +56,13 @@ func (l *Lease) Renew(ctx context.Context) error {
 		l.heldSince = time.Time{}
 		return err
 	}
-	if l.taken && !held {
+	if l.everHeld && !held {
 		l.log.Warn("this node's lease had ended, because the node was frozen or could not write to the database; it has a new one")
 	}
 	if !held || l.heldSince.IsZero() {
 		l.heldSince = time.Now()
 	}
-	l.taken = true
+	l.everHeld = true
 	return nil
 }
 
@@ -88,7 +93,7 @@ func (l *Lease) Keep(ctx context.Context) {
 			l.end(ctx)
 			return
 		}
-		// After an outage every lease has run out, so the others get a term to renew theirs.
+		// After an outage every lease has expired, so the others get a term to renew theirs.
 		err := l.Renew(ctx)
 		if err == nil && time.Since(l.heldSince) >= Term {
 			err = l.reap(ctx)
@@ -102,7 +107,7 @@ func (l *Lease) Keep(ctx context.Context) {
 func (l *Lease) end(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
 	defer cancel()
-	_, _ = l.setTerm(ctx, 0) // otherwise it runs out
+	_, _ = l.setTerm(ctx, 0) // otherwise it expires
 }
 
 func (l *Lease) reap(ctx context.Context) error {
@@ -117,13 +122,15 @@ func (l *Lease) reap(ctx context.Context) error {
 		return err
 	}
 	l.reapedThrough = &through
-	for l.gone = append(l.gone, gone...); len(l.gone) > 0; l.gone = l.gone[1:] {
-		ended, err := l.endSessions(ctx, l.gone[0])
+	l.reaped = append(l.reaped, gone...)
+	for len(l.reaped) > 0 {
+		ended, err := l.endSessions(ctx, l.reaped[0])
 		if err != nil && pgpool.Code(err) != insufficientPrivilege {
 			return err // no other node will try, since the lease's row is gone
 		}
 		l.log.Warn("another node's lease has ended: it was killed, is frozen, or cannot reach the database",
-			"node", l.gone[0], "sessions_ended", ended, "error", err)
+			"node", l.reaped[0], "sessions_ended", ended, "error", err)
+		l.reaped = l.reaped[1:]
 	}
 	return nil
 }

@@ -29,7 +29,8 @@ type Query struct {
 	Class int
 }
 
-// A call is one execution of a query.
+// A call is one execution of a query. It can outlive its caller's wait, so it
+// writes to Into only under mu, and only while it is not abandoned.
 type call struct {
 	Query
 
@@ -46,7 +47,7 @@ type call struct {
 
 	mu sync.Mutex
 	// Guarded by mu.
-	link      *link // while the statement is on its way, or running
+	socket    *socket // while the statement is on its way, or running
 	abandoned bool
 }
 
@@ -57,17 +58,17 @@ func (c *call) silence() time.Duration {
 }
 
 func (c *call) silenceLocked() time.Duration {
-	if c.link == nil {
+	if c.socket == nil {
 		return time.Since(c.began)
 	}
-	return min(time.Since(c.began), c.link.silence())
+	return min(time.Since(c.began), c.socket.silence())
 }
 
-// setLink reports whether the caller still waits.
-func (c *call) setLink(l *link) bool {
+// setSocket reports whether the caller still waits.
+func (c *call) setSocket(s *socket) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.link = l
+	c.socket = s
 	return !c.abandoned
 }
 
@@ -77,18 +78,18 @@ func (p *Pool) execute(c *call) error {
 		return err
 	}
 	defer conn.Release()
-	socket := linkOf(conn.Conn().PgConn())
-	socket.warning = ""
-	socket.written.Store(0)
-	defer c.setLink(nil)
-	if !c.setLink(socket) {
+	sock := socketOf(conn.Conn().PgConn())
+	sock.warning = ""
+	sock.written.Store(0)
+	defer c.setSocket(nil)
+	if !c.setSocket(sock) {
 		return ErrSilent
 	}
 
 	switch err = c.query(p.open, conn); {
-	case err == nil && socket.warning != "":
-		return fmt.Errorf("the commit may not have reached the standby: %s", socket.warning)
-	case Code(err) == "25006" && time.Since(socket.opened) > readOnlySessionLife:
+	case err == nil && sock.warning != "":
+		return fmt.Errorf("the commit may not have reached the standby: %s", sock.warning)
+	case Code(err) == "25006" && time.Since(sock.opened) > readOnlySessionLife:
 		HangUp(conn.Conn())
 	case err != nil && serverIsGone(err):
 		// The other connections most likely lead to the same place.
@@ -98,7 +99,7 @@ func (p *Pool) execute(c *call) error {
 }
 
 func (p *Pool) acquire() (*pgxpool.Conn, error) {
-	ctx, cancel := context.WithTimeout(p.open, p.connectLimit)
+	ctx, cancel := context.WithTimeout(p.open, p.connectTimeout)
 	defer cancel()
 	conn, err := p.conns.Acquire(ctx)
 	if err != nil {

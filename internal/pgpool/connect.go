@@ -13,14 +13,14 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-const linkKey = "link"
+const socketKey = "socket"
 
-// A link is a connection's socket. Its counters tell a slow network from a silent one.
-type link struct {
+// A socket wraps a database connection's net.Conn. Its counters tell a slow network from a silent one.
+type socket struct {
 	net.Conn
 	opened time.Time
-	// cancelCut takes the link off the list of those that the pool closes at its end.
-	cancelCut func() bool
+	// stopForceClose takes the socket off the list of those that the pool closes at its end.
+	stopForceClose func() bool
 	// lastRead is the time of the latest read, counted from opened.
 	lastRead atomic.Int64
 	// written counts the bytes of the current statement.
@@ -30,31 +30,31 @@ type link struct {
 	warning string
 }
 
-func linkOf(conn *pgconn.PgConn) *link { return conn.CustomData()[linkKey].(*link) }
+func socketOf(conn *pgconn.PgConn) *socket { return conn.CustomData()[socketKey].(*socket) }
 
-func (l *link) Read(p []byte) (int, error) {
-	n, err := l.Conn.Read(p)
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
 	if n > 0 {
-		l.lastRead.Store(int64(time.Since(l.opened)))
+		s.lastRead.Store(int64(time.Since(s.opened)))
 	}
 	return n, err
 }
 
-func (l *link) Write(p []byte) (int, error) {
-	l.written.Add(int64(len(p)))
-	return l.Conn.Write(p)
+func (s *socket) Write(p []byte) (int, error) {
+	s.written.Add(int64(len(p)))
+	return s.Conn.Write(p)
 }
 
-func (l *link) Close() error {
-	l.cancelCut()
-	return l.Conn.Close()
+func (s *socket) Close() error {
+	s.stopForceClose()
+	return s.Conn.Close()
 }
 
-func (l *link) silence() time.Duration {
-	return time.Since(l.opened) - time.Duration(l.lastRead.Load())
+func (s *socket) silence() time.Duration {
+	return time.Since(s.opened) - time.Duration(s.lastRead.Load())
 }
 
-var errPassedOver = errors.New("not tried, since a later host answered last time")
+var errHostSkipped = errors.New("not tried, since a later host answered last time")
 
 // prepare has each connection set up after the application's own BeforeConnect.
 func (p *Pool) prepare(config *pgxpool.Config) {
@@ -75,7 +75,7 @@ func (p *Pool) prepareConnection(config *pgx.ConnConfig) {
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, 64)
 
-	var socket *link
+	var sock *socket
 	var dialled []string
 	var connected atomic.Bool
 	dial := config.DialFunc
@@ -83,47 +83,47 @@ func (p *Pool) prepareConnection(config *pgx.ConnConfig) {
 		if connected.Load() {
 			return nil, errors.ErrUnsupported // pgx dials again only to cancel a statement
 		}
-		if p.hosts.passedOver(address) {
-			return nil, errPassedOver
+		if p.hosts.contains(address) {
+			return nil, errHostSkipped
 		}
 		dialled = append(dialled, address)
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		socket = &link{Conn: conn, opened: time.Now(), cancelCut: context.AfterFunc(p.cut, func() { _ = conn.Close() })}
-		return socket, nil
+		sock = &socket{Conn: conn, opened: time.Now(), stopForceClose: context.AfterFunc(p.forceClose, func() { _ = conn.Close() })}
+		return sock, nil
 	}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		if notice.Code == "01000" && notice.Routine == "SyncRepWaitForLSN" || notice.Code == "57P01" {
-			socket.warning = notice.Message
+			sock.warning = notice.Message
 		}
 	}
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		connected.Store(true)
-		conn.CustomData()[linkKey] = socket
+		conn.CustomData()[socketKey] = sock
 		p.hosts.remember(dialled)
 		return setUpIfDirect(ctx, conn)
 	}
 }
 
-// A hostMemory holds the addresses that were tried in vain before the one that
-// answered. Without it, each new connection would wait for every silent host.
+// failedHosts holds the addresses that failed before the one that answered. Without
+// it, each new connection would wait for a timeout on every unreachable host.
 // It forgets them as soon as a connection cannot be made.
-type hostMemory struct{ failed sync.Map }
+type failedHosts struct{ addresses sync.Map }
 
-func (m *hostMemory) passedOver(address string) bool {
-	_, failed := m.failed.Load(address)
+func (m *failedHosts) contains(address string) bool {
+	_, failed := m.addresses.Load(address)
 	return failed
 }
 
 // remember takes the addresses in the order in which they were dialled.
-func (m *hostMemory) remember(dialled []string) {
+func (m *failedHosts) remember(dialled []string) {
 	for _, address := range dialled {
 		if address != dialled[len(dialled)-1] {
-			m.failed.Store(address, nil)
+			m.addresses.Store(address, nil)
 		}
 	}
 }
 
-func (m *hostMemory) forget() { m.failed.Clear() }
+func (m *failedHosts) forget() { m.addresses.Clear() }

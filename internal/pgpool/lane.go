@@ -30,8 +30,8 @@ type Lane struct {
 	// Guarded by mu.
 	running []*call // by slot; nil where it is free
 	classes map[int]*class
-	// clock is the time that the latest class to be served had had. A class that
-	// was idle starts from there, so that it cannot save up turns.
+	// clock is the time used by the class that was served last. A class that was
+	// idle starts from there, so that it cannot save up time and then starve the others.
 	clock time.Duration
 }
 
@@ -54,10 +54,10 @@ func (p *Pool) Lane(name string, slots int) *Lane {
 
 // Run executes the query once, and returns nil only if it has committed. After an
 // error it may have committed all the same. It gives up when the server has been
-// silent for the patience, beyond the time that connecting may take.
-func (l *Lane) Run(ctx context.Context, patience time.Duration, q Query) error {
-	patience += l.pool.connectLimit
-	_, err := l.RunUntil(ctx, q, func(silence time.Duration) bool { return silence >= patience })
+// silent for the timeout, beyond the time that connecting may take.
+func (l *Lane) Run(ctx context.Context, timeout time.Duration, q Query) error {
+	timeout += l.pool.connectTimeout
+	_, err := l.RunUntil(ctx, q, func(silence time.Duration) bool { return silence >= timeout })
 	return err
 }
 
@@ -88,7 +88,8 @@ func (l *Lane) RunUntil(ctx context.Context, q Query, giveUp func(silence time.D
 func (l *Lane) submit(c *call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.class = l.classes[c.Class]; c.class == nil {
+	c.class = l.classes[c.Class]
+	if c.class == nil {
 		c.class = new(class)
 		l.classes[c.Class] = c.class
 	}

@@ -29,18 +29,18 @@ import (
 type Pool struct {
 	node   int64
 	config *pgxpool.Config // as given to Open
-	// connectLimit bounds making one connection.
-	connectLimit time.Duration
-	conns        *pgxpool.Pool
-	hosts        hostMemory
+	// connectTimeout bounds making one connection.
+	connectTimeout time.Duration
+	conns          *pgxpool.Pool
+	hosts          failedHosts
 
 	// open ends with Close.
 	open     context.Context
 	stop     context.CancelFunc
 	watchdog sync.WaitGroup
-	// cut ends a little later, and closes every socket that is left.
-	cut      context.Context
-	cutLinks context.CancelFunc
+	// forceClose ends a little later, and closes every socket that is left.
+	forceClose   context.Context
+	closeSockets context.CancelFunc
 
 	mu sync.Mutex
 	// Guarded by mu.
@@ -51,18 +51,18 @@ type Pool struct {
 // lanes' slots. The watchdog needs one more at times. Open does not connect.
 func Open(given *pgxpool.Config, node int64, size int32) (_ *Pool, err error) {
 	config := pgconfig.ForNode(given)
-	p := &Pool{node: node, config: given, connectLimit: connectLimit(config)}
+	p := &Pool{node: node, config: given, connectTimeout: connectTimeout(config)}
 	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
 	config.PingTimeout = time.Second
 	config.ShouldPing = func(_ context.Context, conn pgxpool.ShouldPingParams) bool { return conn.IdleDuration > 5*time.Second }
 	// Behind a pooler, a connection can inherit a LISTEN. By default pgx would keep all that it hears.
 	config.ConnConfig.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
 	p.prepare(config)
-	p.cut, p.cutLinks = context.WithCancel(context.Background())
+	p.forceClose, p.closeSockets = context.WithCancel(context.Background())
 	p.open, p.stop = context.WithCancel(context.Background())
 	if p.conns, err = pgxpool.NewWithConfig(p.open, config); err != nil {
 		p.stop()
-		p.cutLinks()
+		p.closeSockets()
 		return nil, err
 	}
 	p.watchdog.Go(p.watch)
@@ -73,7 +73,7 @@ func Open(given *pgxpool.Config, node int64, size int32) (_ *Pool, err error) {
 func (p *Pool) Connect(ctx context.Context, given *pgxpool.Config) (*pgx.Conn, error) {
 	config := pgconfig.ForNode(given)
 	p.prepare(config)
-	ctx, cancel := context.WithTimeout(ctx, connectLimit(config))
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout(config))
 	defer cancel()
 	one, err := pgconfig.ForConnection(ctx, config)
 	if err != nil {
@@ -86,11 +86,11 @@ func (p *Pool) Connect(ctx context.Context, given *pgxpool.Config) (*pgx.Conn, e
 	return conn, err
 }
 
-func connectLimit(config *pgxpool.Config) time.Duration {
+func connectTimeout(config *pgxpool.Config) time.Duration {
 	return pgconfig.ConnectBudget(&config.ConnConfig.Config) + Silence
 }
 
-// HangUp closes a connection from [Pool.Connect], without waiting for a dead link.
+// HangUp closes a connection from [Pool.Connect], without waiting for an unreachable server.
 func HangUp(conn *pgx.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 	defer cancel()
@@ -109,8 +109,8 @@ func (p *Pool) Close() {
 	p.stop()
 	p.watchdog.Wait()
 	// pgx says goodbye to a server that it has given up on for up to 15 s.
-	deadline := time.AfterFunc(250*time.Millisecond, p.cutLinks)
+	deadline := time.AfterFunc(250*time.Millisecond, p.closeSockets)
 	defer deadline.Stop()
-	defer p.cutLinks()
+	defer p.closeSockets()
 	p.conns.Close()
 }

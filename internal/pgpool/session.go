@@ -24,7 +24,7 @@ const SessionSQL = `SELECT set_config(name, value, false) FROM (VALUES
 const SessionsSQL = `pg_stat_get_activity(CASE WHEN set_config('role', 'none', true) = 'none' THEN NULL::int END)`
 
 // setUpIfDirect leaves a pooler's sessions alone, since other clients get them
-// next. A pooler gives itself away by making up the process id.
+// next. A pooler is recognised by the process id that it reports, which is not the backend's.
 func setUpIfDirect(ctx context.Context, conn *pgconn.PgConn) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, Silence)
 	defer cancel()

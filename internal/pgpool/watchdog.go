@@ -7,15 +7,17 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/gapless-relay/gapless/internal/notify"
 )
 
 const (
-	// Silence is how long a statement may bring no byte before its link is in
-	// doubt. A link that is dead without a reset shows in no other way.
+	// Silence is how long a statement may bring no byte before its connection is
+	// suspect. A connection that died without a reset shows in no other way.
 	Silence = 3 * time.Second
 
 	watchInterval = 250 * time.Millisecond
-	// checkInterval follows a look at the server. Each one costs it a session.
+	// checkInterval spaces out the queries of pg_stat_activity, since each opens a session.
 	checkInterval = 2 * time.Second
 	// slowestUpload is in bytes a second. The kernel takes a large statement at
 	// once, so we cannot see how much of it has arrived.
@@ -31,16 +33,12 @@ type activity struct {
 	Receiving bool
 }
 
-// watch cuts the connections whose statement was lost, or whose answer was. It
+// watch closes the connections whose statement was lost, or whose answer was. It
 // asks the server on a new connection, because the old ones may be just as dead.
 // If it cannot ask, it waits: a retry would fare no better.
 func (p *Pool) watch() {
-	for pause := watchInterval; ; {
-		select {
-		case <-time.After(pause):
-		case <-p.open.Done():
-			return
-		}
+	pause := watchInterval
+	for notify.Sleep(p.open, pause) {
 		pause = watchInterval
 		suspects := p.silentCalls()
 		if len(suspects) == 0 {
@@ -48,7 +46,7 @@ func (p *Pool) watch() {
 		}
 		if activities, err := p.activities(); err == nil {
 			for _, c := range suspects {
-				if !c.cutIfLost(activities) {
+				if !c.closeIfLost(activities) {
 					pause = checkInterval
 				}
 			}
@@ -65,13 +63,13 @@ func (p *Pool) silentCalls() (silent []*call) {
 	return slices.DeleteFunc(silent, func(c *call) bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return !c.inDoubtLocked()
+		return !c.isSuspectLocked()
 	})
 }
 
-func (c *call) inDoubtLocked() bool { return c.link != nil && c.silenceLocked() >= Silence }
+func (c *call) isSuspectLocked() bool { return c.socket != nil && c.silenceLocked() >= Silence }
 
-// activities leaves out a backend that waits to write: on a sound link, we would
+// activities leaves out a backend that waits to write: on a working connection, we would
 // be reading. Its own statement is among them, unless track_activities is off.
 func (p *Pool) activities() ([]activity, error) {
 	conn, err := p.Connect(p.open, p.config)
@@ -86,18 +84,18 @@ func (p *Pool) activities() ([]activity, error) {
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[activity])
 }
 
-func (c *call) cutIfLost(activities []activity) (cut bool) {
+func (c *call) closeIfLost(activities []activity) (closed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.inDoubtLocked() || len(activities) == 0 && c.silenceLocked() < blindSilence {
+	if !c.isSuspectLocked() || len(activities) == 0 && c.silenceLocked() < blindSilence {
 		return false
 	}
-	mayBeUploading := c.silenceLocked() < Silence+time.Duration(c.link.written.Load())*time.Second/slowestUpload
+	mayBeUploading := c.silenceLocked() < Silence+time.Duration(c.socket.written.Load())*time.Second/slowestUpload
 	if slices.ContainsFunc(activities, func(a activity) bool {
 		return strings.HasSuffix(a.SQL, c.tag) && (mayBeUploading || !a.Receiving)
 	}) {
 		return false
 	}
-	_ = c.link.Close() // the statement fails, and says why
+	_ = c.socket.Close() // the statement fails, and says why
 	return true
 }

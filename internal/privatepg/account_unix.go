@@ -16,7 +16,7 @@ import (
 
 // account is who runs Postgres, which refuses to run as root.
 type account struct {
-	dropTo *syscall.Credential // nil unless we are root
+	runAs *syscall.Credential // nil unless we are root
 }
 
 func accountFor(dataDir string) (account, error) {
@@ -46,10 +46,10 @@ func accountFor(dataDir string) (account, error) {
 }
 
 func (a account) String() string {
-	if a.dropTo == nil {
+	if a.runAs == nil {
 		return "this user"
 	}
-	id := strconv.FormatUint(uint64(a.dropTo.Uid), 10)
+	id := strconv.FormatUint(uint64(a.runAs.Uid), 10)
 	if found, err := user.LookupId(id); err == nil {
 		return "the user " + found.Username
 	}
@@ -62,30 +62,30 @@ func (a account) command(dir, name string, args ...string) *exec.Cmd {
 	cmd.Env = environment()
 	// In a session of its own, Postgres does not hear the terminal's Ctrl-C,
 	// and stays up while the relay drains.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: a.dropTo}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: a.runAs}
 	return cmd
 }
 
-func (a account) give(paths ...string) error {
-	if a.dropTo == nil {
+func (a account) chown(paths ...string) error {
+	if a.runAs == nil {
 		return nil
 	}
 	for _, path := range paths {
-		if err := os.Lchown(path, int(a.dropTo.Uid), int(a.dropTo.Gid)); err != nil {
+		if err := os.Lchown(path, int(a.runAs.Uid), int(a.runAs.Gid)); err != nil {
 			return fmt.Errorf("cannot give a folder to %s, who runs Postgres for root (%w): choose a folder on a local disk, or run as a plain user", a, err)
 		}
 	}
 	return nil
 }
 
-// reach returns a path by which cmd can get to dir, though dir may lie under a
+// accessiblePath returns a path by which cmd can get to dir, though dir may lie under a
 // folder that only root can enter. Call release once cmd has started.
-func (a account) reach(cmd *exec.Cmd, dir string) (path string, release func(), err error) {
-	if a.dropTo == nil {
+func (a account) accessiblePath(cmd *exec.Cmd, dir string) (path string, release func(), err error) {
+	if a.runAs == nil {
 		return dir, func() {}, nil
 	}
 	if _, err := os.Stat("/proc/self/fd"); err != nil || runtime.GOOS != "linux" {
-		return dir, func() {}, a.checkReach(dir)
+		return dir, func() {}, a.checkAccessible(dir)
 	}
 	// Linux follows an inherited descriptor without asking the folders above it.
 	handle, err := os.Open(dir)
@@ -96,7 +96,7 @@ func (a account) reach(cmd *exec.Cmd, dir string) (path string, release func(), 
 	return fmt.Sprintf("/proc/self/fd/%d", 2+len(cmd.ExtraFiles)), func() { _ = handle.Close() }, nil
 }
 
-func (a account) checkReach(dir string) error {
+func (a account) checkAccessible(dir string) error {
 	if a.command("/bin", "sh", "-c", `cd "$0"`, dir).Run() != nil {
 		return fmt.Errorf("%s, who runs Postgres for root, cannot reach %s: choose a folder whose parents all let others pass, such as one under /var/lib, or run as a plain user", a, filepath.Dir(dir))
 	}

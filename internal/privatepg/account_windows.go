@@ -41,9 +41,9 @@ func (a account) command(dir, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (account) give(...string) error { return nil }
+func (account) chown(...string) error { return nil }
 
-func (account) reach(_ *exec.Cmd, dir string) (path string, release func(), err error) {
+func (account) accessiblePath(_ *exec.Cmd, dir string) (path string, release func(), err error) {
 	return dir, func() {}, nil
 }
 

@@ -45,7 +45,7 @@ func (s *Server) binaries(ctx context.Context, major int) (string, error) {
 			return "", err
 		}
 		if err := s.account.checkBinaries(dir, major); err != nil {
-			return "", fmt.Errorf("%w: point GAPLESS_POSTGRES_BIN at a folder with initdb and postgres of %s, or unset it", err, wanted(major))
+			return "", fmt.Errorf("%w: point GAPLESS_POSTGRES_BIN at a folder with initdb and postgres of %s, or unset it", err, describeVersion(major))
 		}
 		return dir, nil
 	}
@@ -90,7 +90,7 @@ func (a account) checkBinaries(dir string, major int) error {
 	return nil
 }
 
-func wanted(major int) string {
+func describeVersion(major int) string {
 	if major == 0 {
 		return fmt.Sprintf("Postgres %d to %d", oldestMajor, newestMajor)
 	}

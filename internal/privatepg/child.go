@@ -17,7 +17,7 @@ type child struct {
 }
 
 func startChild(cmd *exec.Cmd) (*child, error) {
-	untie, err := startTied(cmd)
+	release, err := startSupervised(cmd)
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", cmd.Path, err)
 	}
@@ -25,7 +25,7 @@ func startChild(cmd *exec.Cmd) (*child, error) {
 	go func() {
 		defer close(c.exited)
 		c.err = cmd.Wait()
-		untie()
+		release()
 	}()
 	return c, nil
 }
@@ -44,14 +44,14 @@ func environment() []string {
 	return append(env, "LC_ALL=C")
 }
 
-func outputWithin(cmd *exec.Cmd, limit time.Duration) (string, error) {
+func outputWithin(cmd *exec.Cmd, timeout time.Duration) (string, error) {
 	var output strings.Builder
 	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.WaitDelay = limit
+	cmd.WaitDelay = timeout
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	timer := time.AfterFunc(limit, func() { _ = cmd.Process.Kill() })
+	timer := time.AfterFunc(timeout, func() { _ = cmd.Process.Kill() })
 	defer timer.Stop()
 	err := cmd.Wait()
 	return strings.TrimSpace(output.String()), err

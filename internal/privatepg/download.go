@@ -50,7 +50,7 @@ func (s source) find(ctx context.Context, a account, major int) (string, error) 
 	if err != nil {
 		return "", fmt.Errorf("found no %s that %s can run, and a download did not help: %w; "+
 			"install it (apt install postgresql, brew install postgresql@%d), or set GAPLESS_POSTGRES_BIN to the folder of its initdb",
-			wanted(major), a, err, cmp.Or(major, newestMajor))
+			describeVersion(major), a, err, cmp.Or(major, newestMajor))
 	}
 	return dir, nil
 }

@@ -14,11 +14,11 @@ import (
 
 // What a server keeps in its folder. Anything else there is left alone.
 const (
-	dataName    = "pgdata"
-	accessName  = "gapless-access.json"
-	logName     = "gapless-postgres.log"
-	lockName    = "gapless.lock"
-	stagePrefix = "gapless-unfinished-"
+	dataName      = "pgdata"
+	loginName     = "gapless-access.json"
+	logName       = "gapless-postgres.log"
+	lockName      = "gapless.lock"
+	stagingPrefix = "gapless-unfinished-"
 )
 
 // ErrInUse means that another process has the folder open.
@@ -41,10 +41,10 @@ func openFolder(dir string) (*folder, error) {
 	// Others may pass through, as the account that root drops to must on some
 	// systems. Everything inside is closed to them.
 	if err := os.MkdirAll(dir, 0o711); err != nil {
-		return nil, unusable(dir, err)
+		return nil, unusableDirError(dir, err)
 	}
 	if f.lock, err = os.OpenFile(f.path(lockName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
-		return nil, unusable(dir, err)
+		return nil, unusableDirError(dir, err)
 	}
 	if err := tryLock(f.lock); err != nil {
 		_ = f.lock.Close()
@@ -55,7 +55,7 @@ func openFolder(dir string) (*folder, error) {
 	return f, nil
 }
 
-func unusable(dir string, err error) error {
+func unusableDirError(dir string, err error) error {
 	return fmt.Errorf("cannot keep data in %s (%w): choose a folder that you can write to", dir, err)
 }
 
@@ -73,7 +73,7 @@ func (f *folder) major() (int, error) {
 	}
 	text, err := os.ReadFile(f.path(dataName, "PG_VERSION"))
 	if err != nil {
-		return 0, fmt.Errorf("%s is not a Postgres cluster that you can read (%w): move it away, or choose another folder", f.path(dataName), err)
+		return 0, fmt.Errorf("%s is not a Postgres cluster that you can read (%w): move it elsewhere, or choose another folder", f.path(dataName), err)
 	}
 	version := strings.TrimSpace(string(text))
 	major, err := strconv.Atoi(version)
@@ -83,39 +83,39 @@ func (f *folder) major() (int, error) {
 	return major, nil
 }
 
-// access is what keeps a server's URL the same between runs.
-type access struct {
+// login is what keeps a server's URL the same between runs.
+type login struct {
 	Port     int    `json:"port"`
 	Password string `json:"password"`
 }
 
-func (f *folder) access(clusterExists bool) (access, error) {
+func (f *folder) login(clusterExists bool) (login, error) {
 	if !clusterExists {
-		return access{Password: rand.Text()}, nil
+		return login{Password: rand.Text()}, nil
 	}
-	var saved access
-	text, err := os.ReadFile(f.path(accessName))
+	var saved login
+	text, err := os.ReadFile(f.path(loginName))
 	if err == nil {
 		err = json.Unmarshal(text, &saved)
 	}
 	if err != nil {
-		return access{}, fmt.Errorf("cannot read the password of %s (%w): restore %s, or choose another folder", f.path(dataName), err, f.path(accessName))
+		return login{}, fmt.Errorf("cannot read the password of %s (%w): restore %s, or choose another folder", f.path(dataName), err, f.path(loginName))
 	}
 	// A copy of the folder may have lost the mode.
-	return saved, os.Chmod(f.path(accessName), 0o600)
+	return saved, os.Chmod(f.path(loginName), 0o600)
 }
 
-// saveAccess comes before the cluster exists, so a torn write loses nothing.
-func (f *folder) saveAccess(a access) error {
-	text, err := json.Marshal(a)
+// saveLogin comes before the cluster exists, so a torn write loses nothing.
+func (f *folder) saveLogin(l login) error {
+	text, err := json.Marshal(l)
 	if err != nil {
 		return err
 	}
 	// A file that is already there may be open to others.
-	if err := os.Remove(f.path(accessName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(f.path(loginName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	file, err := os.OpenFile(f.path(accessName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile(f.path(loginName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

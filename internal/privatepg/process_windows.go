@@ -25,34 +25,34 @@ func unlock(file *os.File) error {
 	return windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, new(windows.Overlapped))
 }
 
-// evict finds nothing to end, and so needs no lock: the job of startTied takes
+// lockPostmaster finds nothing to end, and so needs no lock: the job of startSupervised takes
 // every Postgres process with it.
-func (*folder) evict(context.Context) (*os.File, error) { return os.Open(os.DevNull) }
+func (*folder) lockPostmaster(context.Context) (*os.File, error) { return os.Open(os.DevNull) }
 
-func startTenant(cmd *exec.Cmd, _ *os.File) (*child, error) { return startChild(cmd) }
+func startPostmaster(cmd *exec.Cmd, _ *os.File) (*child, error) { return startChild(cmd) }
 
-// startTied starts cmd in a job that Windows ends when we die, however we die.
-// Call untie once cmd has ended.
-func startTied(cmd *exec.Cmd) (untie func(), err error) {
+// startSupervised starts cmd in a job that Windows ends when we die, however we die.
+// Call release once cmd has ended.
+func startSupervised(cmd *exec.Cmd) (release func(), err error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	untie = func() { _ = windows.CloseHandle(job) }
+	release = func() { _ = windows.CloseHandle(job) }
 	if err := cmd.Start(); err != nil {
-		untie()
+		release()
 		return nil, err
 	}
-	if err := enlist(job, cmd.Process); err != nil {
+	if err := assignToJob(job, cmd.Process); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
-		untie()
+		release()
 		return nil, err
 	}
-	return untie, nil
+	return release, nil
 }
 
-func enlist(job windows.Handle, process *os.Process) error {
+func assignToJob(job windows.Handle, process *os.Process) error {
 	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 	_, err := windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))

@@ -43,7 +43,7 @@ type Config struct {
 	Settings map[string]string
 	// Disposable skips flushing a new cluster to disk. Commits are still synced.
 	Disposable bool
-	// Log hears of slow or surprising steps.
+	// Log, unless nil, records slow or surprising steps.
 	Log *slog.Logger
 }
 
@@ -78,8 +78,8 @@ func Open(ctx context.Context, cfg Config) (*Server, error) {
 }
 
 func (s *Server) prepare(ctx context.Context) error {
-	// First of all, as a survivor of a killed run would hold the port.
-	if err := s.vacate(ctx); err != nil {
+	// This comes first, since a Postgres that is left from a killed run would hold the port.
+	if err := s.stopLeftovers(ctx); err != nil {
 		return err
 	}
 	major, err := s.folder.major()
@@ -92,7 +92,7 @@ func (s *Server) prepare(ctx context.Context) error {
 	if s.binDir, err = s.binaries(ctx, major); err != nil {
 		return err
 	}
-	saved, err := s.folder.access(major != 0)
+	saved, err := s.folder.login(major != 0)
 	if err != nil {
 		return err
 	}
@@ -106,26 +106,26 @@ func (s *Server) prepare(ctx context.Context) error {
 		}
 		return nil
 	}
-	if err := s.folder.saveAccess(access{Port: s.port.number, Password: s.password}); err != nil {
+	if err := s.folder.saveLogin(login{Port: s.port.number, Password: s.password}); err != nil {
 		return err
 	}
 	return s.initdb(ctx)
 }
 
 // URL connects as the superuser. It holds the password, so keep it out of logs.
-func (s *Server) URL() string { return access{Port: s.port.number, Password: s.password}.url() }
+func (s *Server) URL() string { return login{Port: s.port.number, Password: s.password}.url() }
 
 // Serves reports whether databaseURL is that of the server kept in dir, running or not.
 func Serves(dir, databaseURL string) bool {
-	saved, err := (&folder{dir: dir}).access(true)
+	saved, err := (&folder{dir: dir}).login(true)
 	return err == nil && saved.url() == databaseURL
 }
 
-func (a access) url() string {
+func (l login) url() string {
 	u := url.URL{
 		Scheme:   "postgres",
-		User:     url.UserPassword(superuser, a.Password),
-		Host:     net.JoinHostPort(host, strconv.Itoa(a.Port)),
+		User:     url.UserPassword(superuser, l.Password),
+		Host:     net.JoinHostPort(host, strconv.Itoa(l.Port)),
 		Path:     "/postgres",
 		RawQuery: "sslmode=disable",
 	}
@@ -155,11 +155,11 @@ func (s *Server) Start(ctx context.Context) error {
 }
 
 func (s *Server) launch(ctx context.Context) error {
-	tenancy, err := s.folder.evict(ctx)
+	postmasterLock, err := s.folder.lockPostmaster(ctx)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Close()
+	defer postmasterLock.Close()
 	log, err := os.OpenFile(s.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -168,14 +168,14 @@ func (s *Server) launch(ctx context.Context) error {
 
 	cmd := s.account.command(s.binDir, "postgres")
 	cmd.Stdout, cmd.Stderr = log, log
-	dataDir, release, err := s.account.reach(cmd, s.DataDir())
+	dataDir, release, err := s.account.accessiblePath(cmd, s.DataDir())
 	if err != nil {
 		return err
 	}
 	defer release()
 	cmd.Args = append(cmd.Args, "-D", dataDir)
 	cmd.Args = append(cmd.Args, s.settings()...)
-	s.running, err = startTenant(cmd, tenancy)
+	s.running, err = startPostmaster(cmd, postmasterLock)
 	return err
 }
 
@@ -202,7 +202,7 @@ func (s *Server) awaitReady(ctx context.Context) error {
 		}
 		const cannotConnectNow = "57P03"
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code != cannotConnectNow {
-			return fmt.Errorf("the private Postgres refuses the login saved in %s: %w", s.folder.path(accessName), refusal)
+			return fmt.Errorf("the private Postgres refuses the login saved in %s: %w", s.folder.path(loginName), refusal)
 		}
 		select {
 		case <-s.running.exited:
@@ -241,15 +241,15 @@ func (s *Server) Kill() error {
 	}
 	s.running.kill()
 	s.running = nil
-	return s.vacate(context.Background())
+	return s.stopLeftovers(context.Background())
 }
 
-func (s *Server) vacate(ctx context.Context) error {
-	tenancy, err := s.folder.evict(ctx)
+func (s *Server) stopLeftovers(ctx context.Context) error {
+	postmasterLock, err := s.folder.lockPostmaster(ctx)
 	if err != nil {
 		return err
 	}
-	return tenancy.Close()
+	return postmasterLock.Close()
 }
 
 // Close stops Postgres and gives up the folder and the port. The data stays.

@@ -68,7 +68,7 @@ func TestDataAndURLAreKeptUnderAClosedParent(t *testing.T) {
 	must(t, os.Chmod(parent, 0o700))
 	cfg := testConfig(filepath.Join(parent, "it's my $data é"))
 	write(t, filepath.Join(cfg.Dir, "notes.txt"), "mine")
-	write(t, filepath.Join(cfg.Dir, stagePrefix+"1", dataName, "PG_VERSION"), "15\n")
+	write(t, filepath.Join(cfg.Dir, stagingPrefix+"1", dataName, "PG_VERSION"), "15\n")
 
 	first := start(t, cfg)
 	execute(t, first.URL(), "CREATE TABLE kept ()")
@@ -85,8 +85,8 @@ func TestDataAndURLAreKeptUnderAClosedParent(t *testing.T) {
 	if info, err := os.Stat(parent); err != nil || info.Mode().Perm() != 0o700 {
 		t.Errorf("the parent was opened: %v, %v", info, err)
 	}
-	if _, err := os.Stat(filepath.Join(cfg.Dir, stagePrefix+"1")); err == nil {
-		t.Error("an interrupted initdb was not cleared away")
+	if _, err := os.Stat(filepath.Join(cfg.Dir, stagingPrefix+"1")); err == nil {
+		t.Error("an interrupted initdb was not removed")
 	}
 	_, err := os.Stat(filepath.Join(cfg.Dir, "notes.txt"))
 	must(t, err)
@@ -98,7 +98,7 @@ func TestDataAndURLAreKeptUnderAClosedParent(t *testing.T) {
 	execute(t, start(t, cfg).URL(), "TABLE kept")
 }
 
-func TestNobodyElseGetsIn(t *testing.T) {
+func TestOtherUsersHaveNoAccess(t *testing.T) {
 	t.Parallel()
 	s := start(t, testConfig(t.TempDir()))
 	_, err := pgx.Connect(t.Context(), strings.Replace(s.URL(), s.password, "guess", 1))
@@ -137,7 +137,7 @@ func TestRecoversFromWhatAKilledRunLeaves(t *testing.T) {
 	stranger := exec.CommandContext(t.Context(), "sleep", "600")
 	stranger.SysProcAttr = s.account.command("", "").SysProcAttr
 	must(t, stranger.Start())
-	write(t, s.folder.path(tenancyName), fmt.Sprintln(stranger.Process.Pid))
+	write(t, s.folder.path(postmasterLockName), fmt.Sprintln(stranger.Process.Pid))
 	write(t, s.folder.path(dataName, "postmaster.pid"), fmt.Sprintln(stranger.Process.Pid))
 	must(t, s.Start(t.Context()))
 	execute(t, s.URL(), "TABLE kept")
@@ -159,7 +159,7 @@ func TestStrangeFoldersAreRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ file, text, want string }{
 		{"PG_VERSION", "15\n", "another Postgres"},
-		{"pgdata/photo.jpg", "mine", "move it away"},
+		{"pgdata/photo.jpg", "mine", "move it elsewhere"},
 		{"pgdata/PG_VERSION", "9.6\n", `made by Postgres "9.6"`},
 	} {
 		dir := t.TempDir()

@@ -16,13 +16,13 @@ import (
 
 const maxUnpacked = 2 << 30
 
-// install unpacks a release aside and renames it to home, which is therefore
-// whole or absent, however many processes try at once.
+// install unpacks a release in a staging folder and renames it to home, which is
+// therefore whole or absent, however many processes try at once.
 func install(jar []byte, home string) error {
 	if err := os.MkdirAll(filepath.Dir(home), 0o755); err != nil {
 		return err
 	}
-	stage, err := os.MkdirTemp(filepath.Dir(home), stagePrefix)
+	stage, err := os.MkdirTemp(filepath.Dir(home), stagingPrefix)
 	if err != nil {
 		return err
 	}

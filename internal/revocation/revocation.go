@@ -45,48 +45,49 @@ func (s Subject) Misses(seen Sighting) bool { return seen.At.Before(s.At) && see
 
 // A List is what one node knows to be revoked. It is not safe for concurrent use.
 type List struct {
-	subjects map[string]known
-	// expiries has the tokens that are refused one by one.
-	expiries map[[sha256.Size]byte]int64
+	subjects map[string]subjectEntry
+	// tokenExpiries has the tokens that are refused one by one.
+	tokenExpiries map[[sha256.Size]byte]int64
 	// pruneAt is the size of expiries at which its expired tokens are next removed.
 	pruneAt int
-	// recent and older have the latest tokens that came before their own "iat", so
-	// that a revocation finds them after their request or connection has ended.
+	// recent and older have the latest tokens that were seen before their own "iat", so
+	// that a revocation finds them after their request or connection has ended. When
+	// recent is full it replaces older, which bounds them with no timer.
 	recent, older map[[sha256.Size]byte]Sighting
 }
 
-type known struct{ through, stamp int64 }
+type subjectEntry struct{ through, stamp int64 }
 
 // NewList returns a list that refuses nothing.
 func NewList() *List {
-	return &List{subjects: map[string]known{}, expiries: map[[sha256.Size]byte]int64{}, recent: map[[sha256.Size]byte]Sighting{}}
+	return &List{subjects: map[string]subjectEntry{}, tokenExpiries: map[[sha256.Size]byte]int64{}, recent: map[[sha256.Size]byte]Sighting{}}
 }
 
 // Refuses reports whether the token is revoked.
 func (l *List) Refuses(token Token) bool {
 	subject, revoked := l.subjects[token.Subject]
-	_, listed := l.expiries[token.Digest]
+	_, listed := l.tokenExpiries[token.Digest]
 	return listed || revoked && token.IssuedAt <= subject.through
 }
 
 // AddSubject reports whether the revocation is new.
 func (l *List) AddSubject(s Subject) bool {
 	before, had := l.subjects[s.Name]
-	l.subjects[s.Name] = known{max(before.through, s.Through), s.Stamp}
+	l.subjects[s.Name] = subjectEntry{max(before.through, s.Through), s.Stamp}
 	return !had || before.stamp != s.Stamp || before.through < s.Through
 }
 
 // AddToken refuses a token until it expires, and reports whether that is new.
 func (l *List) AddToken(token Token) bool {
 	now := time.Now().Unix()
-	if _, listed := l.expiries[token.Digest]; listed || token.ExpiresAt < now {
+	if _, listed := l.tokenExpiries[token.Digest]; listed || token.ExpiresAt < now {
 		return false
 	}
-	if len(l.expiries) >= l.pruneAt {
-		maps.DeleteFunc(l.expiries, func(_ [sha256.Size]byte, expiry int64) bool { return expiry < now })
-		l.pruneAt = 2 * len(l.expiries)
+	if len(l.tokenExpiries) >= l.pruneAt {
+		maps.DeleteFunc(l.tokenExpiries, func(_ [sha256.Size]byte, expiry int64) bool { return expiry < now })
+		l.pruneAt = 2 * len(l.tokenExpiries)
 	}
-	l.expiries[token.Digest] = token.ExpiresAt
+	l.tokenExpiries[token.Digest] = token.ExpiresAt
 	return true
 }
 

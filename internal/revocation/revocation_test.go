@@ -61,8 +61,8 @@ func TestListedTokensAreForgottenOnlyOnceExpired(t *testing.T) {
 			list.AddToken(fastToken(n))
 			time.Sleep(time.Second)
 		}
-		if len(list.expiries) > 130 || !list.Refuses(lasting) {
-			t.Errorf("it holds %d tokens where 61 are valid, and refuses the lasting one: %t", len(list.expiries), list.Refuses(lasting))
+		if len(list.tokenExpiries) > 130 || !list.Refuses(lasting) {
+			t.Errorf("it holds %d tokens where 61 are valid, and refuses the lasting one: %t", len(list.tokenExpiries), list.Refuses(lasting))
 		}
 	})
 }
