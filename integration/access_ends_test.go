@@ -31,7 +31,7 @@ func TestAccessEndsInTheMiddleOfARepair(t *testing.T) {
 	narrowWhileStalled(t, relay, publisher)
 
 	revoked := stallEveryReader(t, relay, harness.Token(t, "eve", "a"))
-	execSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke('eve')")
+	harness.ExecSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke('eve')")
 	revoked.wantEnd(t, protocol.CloseRevoked, "revoked")
 
 	expiring.wantEnd(t, protocol.CloseUnauthorized, "expired")
@@ -66,7 +66,7 @@ func narrowWhileStalled(t *testing.T, relay *harness.Relay, publisher *harness.C
 	client.Send(
 		protocol.Frame{Type: protocol.TypeAuth, Ref: 1, Token: harness.Token(t, "bob", "b")},
 		publishFrame(2, "b", `"narrowed"`))
-	awaitSQL(t, harness.Connect(t, relay.DatabaseURL), "EXISTS (SELECT FROM gapless.events WHERE stream = 'b')")
+	harness.AwaitSQL(t, harness.Connect(t, relay.DatabaseURL), "EXISTS (SELECT FROM gapless.events WHERE stream = 'b')")
 	events, closed := client.EventsUntil(protocol.TypeClosed)
 	wantPartOfBacklog(t, "a narrowed socket", eventIDs(events), 3)
 	wantRefusal(t, closed, protocol.TypeClosed, protocol.CodeForbidden, `"a"`)
@@ -201,7 +201,7 @@ func TestRevocationReachesAnotherNodeEvenWithNoNotification(t *testing.T) {
 		} else {
 			notifications.OnLink((*harness.Link).BlackHole)
 			notifications.BlackHole()
-			execSQL(t, db, "SELECT gapless.revoke($1)", subject)
+			harness.ExecSQL(t, db, "SELECT gapless.revoke($1)", subject)
 		}
 		began := time.Now()
 		socket.ExpectClose(protocol.CloseRevoked)
@@ -213,7 +213,7 @@ func TestRevocationReachesAnotherNodeEvenWithNoNotification(t *testing.T) {
 		}
 
 		claims := harness.Claims(subject, "a")
-		through := selectOne[int64](t, db, "SELECT through FROM gapless.revocations WHERE subject = $1", subject)
+		through := harness.SelectOne[int64](t, db, "SELECT through FROM gapless.revocations WHERE subject = $1", subject)
 		for issued, code := range map[int64]protocol.Code{through: protocol.CodeUnauthorized, through + 1: ""} {
 			claims["iat"] = issued
 			wantAnswer(t, relay.Page("stream=a", harness.Bearer(harness.Sign(t, claims))), code, "")

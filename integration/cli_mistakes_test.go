@@ -14,7 +14,7 @@ func TestEachSetUpMistakeGetsOneLineWithItsRemedy(t *testing.T) {
 	t.Parallel()
 	const password = "not-the-password"
 	tooNew := harness.NewDatabase(t)
-	execSQL(t, harness.Connect(t, tooNew), `UPDATE gapless.meta SET oldest_version = 1000, oldest_release = 'v9.0.0';
+	harness.ExecSQL(t, harness.Connect(t, tooNew), `UPDATE gapless.meta SET oldest_version = 1000, oldest_release = 'v9.0.0';
 		INSERT INTO gapless.migrations (version_id, is_applied) VALUES (1000, true)`)
 	nowhere := harness.FreeAddress(t)
 	for database, says := range map[string][]string{

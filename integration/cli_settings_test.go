@@ -14,7 +14,7 @@ import (
 // setDefault changes a setting for the database's later sessions.
 func setDefault(t *testing.T, conn *pgx.Conn, name, value string) {
 	t.Helper()
-	execSQL(t, conn, fmt.Sprintf("ALTER DATABASE %s SET %s = '%s'", pgx.Identifier{conn.Config().Database}.Sanitize(), name, value))
+	harness.ExecSQL(t, conn, fmt.Sprintf("ALTER DATABASE %s SET %s = '%s'", pgx.Identifier{conn.Config().Database}.Sanitize(), name, value))
 }
 
 func TestLowServerTimeoutsBreakNoCommand(t *testing.T) {
@@ -22,7 +22,7 @@ func TestLowServerTimeoutsBreakNoCommand(t *testing.T) {
 	databaseURL := pgtest.NewDatabase(t)
 	harness.MustRunRelease(t, "migrate", "up", "--database-url", databaseURL)
 	admin, blocker := harness.Connect(t, databaseURL), harness.Connect(t, databaseURL)
-	execSQL(t, admin, "INSERT INTO gapless.log (id, ts, stream, data) VALUES (1, 1, 'a', '1')")
+	harness.ExecSQL(t, admin, "INSERT INTO gapless.log (id, ts, stream, data) VALUES (1, 1, 'a', '1')")
 	for _, name := range harness.Query[string](t, databaseURL, `SELECT name FROM pg_settings WHERE name IN
 		('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')`) {
 		setDefault(t, admin, name, "500ms")
@@ -36,13 +36,13 @@ func TestLowServerTimeoutsBreakNoCommand(t *testing.T) {
 		{"revoke ann", "LOCK gapless.revocations", "Revoked"},
 		{"migrate down", "LOCK gapless.floor", "Removed the schema"},
 	} {
-		execSQL(t, blocker, "BEGIN; "+c.lock)
+		harness.ExecSQL(t, blocker, "BEGIN; "+c.lock)
 		command := harness.Start(t, harness.Command(t, append(strings.Fields(c.command), "--database-url", databaseURL)...))
 		harness.Eventually(t, c.command+" to wait for the lock", func() bool {
-			return command.Exited() || selectOne[bool](t, admin,
+			return command.Exited() || harness.SelectOne[bool](t, admin,
 				"SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
 		})
-		execSQL(t, blocker, "SELECT pg_sleep(0.7); COMMIT") // which outlasts each timeout
+		harness.ExecSQL(t, blocker, "SELECT pg_sleep(0.7); COMMIT") // which outlasts each timeout
 		wantExit(t, command.Wait(), 0, c.says)
 	}
 }
@@ -70,18 +70,18 @@ func TestAMigrationThatWaitsHoldsUpNoPublisher(t *testing.T) {
 	databaseURL := pgtest.NewDatabase(t)
 	harness.MustRunRelease(t, "migrate", "up", "--database-url", databaseURL)
 	open, publisher := harness.Connect(t, databaseURL), harness.Connect(t, databaseURL)
-	execSQL(t, publisher, "SET lock_timeout = '5s'")
+	harness.ExecSQL(t, publisher, "SET lock_timeout = '5s'")
 	for _, command := range [][]string{{"migrate", "up"}, {"migrate", "down", "--force"}} {
-		execSQL(t, open, "BEGIN; SELECT gapless.publish('a', '1')")
+		harness.ExecSQL(t, open, "BEGIN; SELECT gapless.publish('a', '1')")
 		migration := harness.Start(t, harness.Command(t, append(command, "--database-url", databaseURL)...))
 		for range 2 {
 			harness.Eventually(t, "the migration to wait for the outbox", func() bool {
-				return migration.Exited() || selectOne[bool](t, publisher, `SELECT count(*) > 0 FROM pg_locks JOIN pg_database ON oid = database
+				return migration.Exited() || harness.SelectOne[bool](t, publisher, `SELECT count(*) > 0 FROM pg_locks JOIN pg_database ON oid = database
 					WHERE datname = current_database() AND relation = 'gapless.outbox'::regclass AND NOT granted`)
 			})
-			execSQL(t, publisher, "SELECT gapless.publish('a', '2')")
+			harness.ExecSQL(t, publisher, "SELECT gapless.publish('a', '2')")
 		}
-		execSQL(t, open, "COMMIT")
+		harness.ExecSQL(t, open, "COMMIT")
 		wantExit(t, migration.Wait(), 0)
 	}
 }

@@ -16,8 +16,8 @@ func TestTrimBeyondTheHeadIsRefusedOnlyAtATerminal(t *testing.T) {
 	databaseURL := harness.NewDatabase(t)
 	conn := harness.Connect(t, databaseURL)
 	addTen := func() {
-		execSQL(t, conn, "SELECT gapless.publish('a', '1') FROM generate_series(1, 10)")
-		execSQL(t, conn, "CALL gapless.drain(10, 1000)")
+		harness.ExecSQL(t, conn, "SELECT gapless.publish('a', '1') FROM generate_series(1, 10)")
+		harness.ExecSQL(t, conn, "CALL gapless.drain(10, 1000)")
 	}
 	keyboard, terminal, err := pty.Open()
 	if err != nil {
@@ -57,7 +57,7 @@ func TestTrimBeyondTheHeadIsRefusedOnlyAtATerminal(t *testing.T) {
 			cmd.Stdout = c.stdout
 		}
 		wantExit(t, harness.Start(t, cmd).Wait(), c.code, c.says)
-		if left := selectOne[int64](t, conn, "SELECT count(*) FROM gapless.events"); left != c.left {
+		if left := harness.SelectOne[int64](t, conn, "SELECT count(*) FROM gapless.events"); left != c.left {
 			t.Fatalf("%q left %d events, want %d", c.flags, left, c.left)
 		}
 	}

@@ -38,27 +38,6 @@ func migratedServer(t *testing.T) *pgtest.Server {
 	return server
 }
 
-func execSQL(t *testing.T, conn *pgx.Conn, sql string, args ...any) {
-	t.Helper()
-	if _, err := conn.Exec(harness.Context(t), sql, args...); err != nil {
-		t.Fatalf("%.200s: %v", sql, err)
-	}
-}
-
-func selectOne[T any](t *testing.T, conn *pgx.Conn, sql string, args ...any) (value T) {
-	t.Helper()
-	if err := conn.QueryRow(harness.Context(t), sql, args...).Scan(&value); err != nil {
-		t.Fatalf("%.200s: %v", sql, err)
-	}
-	return value
-}
-
-// awaitSQL waits until a condition in SQL holds.
-func awaitSQL(t *testing.T, conn *pgx.Conn, condition string) {
-	t.Helper()
-	harness.Eventually(t, condition, func() bool { return selectOne[bool](t, conn, "SELECT "+condition) })
-}
-
 // wantSQLError runs a statement that must fail with this SQLSTATE, and mention a word.
 func wantSQLError(t *testing.T, conn *pgx.Conn, sql, code, word string) {
 	t.Helper()
@@ -78,7 +57,7 @@ type appendGate struct {
 func closeAppendGate(t *testing.T, databaseURL string) appendGate {
 	t.Helper()
 	conn := harness.Connect(t, databaseURL)
-	execSQL(t, conn, `
+	harness.ExecSQL(t, conn, `
 		CREATE FUNCTION public.wait_at_gate() RETURNS trigger LANGUAGE plpgsql
 		AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
 		CREATE TRIGGER gate AFTER INSERT ON gapless.log FOR EACH ROW WHEN (NEW.stream = 'held') EXECUTE FUNCTION public.wait_at_gate();
@@ -89,11 +68,11 @@ func closeAppendGate(t *testing.T, databaseURL string) appendGate {
 // awaitWaiting returns once so many appends wait, at the gate or behind it.
 func (g appendGate) awaitWaiting(count int) {
 	g.t.Helper()
-	awaitSQL(g.t, g.conn, fmt.Sprintf(
+	harness.AwaitSQL(g.t, g.conn, fmt.Sprintf(
 		"count(*) >= %d FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", count))
 }
 
 func (g appendGate) open() {
 	g.t.Helper()
-	execSQL(g.t, g.conn, "SELECT pg_advisory_unlock(1)")
+	harness.ExecSQL(g.t, g.conn, "SELECT pg_advisory_unlock(1)")
 }

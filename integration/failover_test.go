@@ -15,7 +15,7 @@ func TestKilledPostgresLosesNothingAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	server := migratedServer(t)
 	// With this default, a commit that the relay did not make durable itself would be lost.
-	execSQL(t, harness.Connect(t, server.URL()), "ALTER DATABASE postgres SET synchronous_commit = off")
+	harness.ExecSQL(t, harness.Connect(t, server.URL()), "ALTER DATABASE postgres SET synchronous_commit = off")
 	load := harness.NewLoad(t)
 	for range 2 {
 		node := harness.StartRelay(t, server.URL())
@@ -58,7 +58,7 @@ func TestLongOutageClosesOnlyWaitingPublishers(t *testing.T) {
 	wantRefusal(t, answer, protocol.TypeError, protocol.CodeUnavailable, "")
 	subscriber.RoundTrip()
 
-	execSQL(t, harness.Connect(t, databaseURL), "SELECT gapless.publish('a', '2')")
+	harness.ExecSQL(t, harness.Connect(t, databaseURL), "SELECT gapless.publish('a', '2')")
 	proxy.OnLink(nil)
 	wantEvents(t, subscriber, "2 a 2")
 	harness.Eventually(t, "the relay to find, with no publish, that it can write again", relay.Ready)
@@ -79,11 +79,11 @@ func TestSynchronousFailoverLosesNothingAcknowledged(t *testing.T) {
 	t.Parallel()
 	primary := migratedServer(t)
 	// With this default, a commit would not wait for the standby unless the relay made it.
-	execSQL(t, harness.Connect(t, primary.URL()), "ALTER DATABASE postgres SET synchronous_commit = off")
+	harness.ExecSQL(t, harness.Connect(t, primary.URL()), "ALTER DATABASE postgres SET synchronous_commit = off")
 	standby := primary.NewStandby()
 	primary.Set("synchronous_standby_names", "*")
 	admin := harness.Connect(t, primary.URL())
-	awaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
+	harness.AwaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
 
 	relay, load := harness.StartRelay(t, eitherServer(t, primary, standby)), harness.NewLoad(t)
 	load.AddGoClient(relay.Addr)
@@ -92,7 +92,7 @@ func TestSynchronousFailoverLosesNothingAcknowledged(t *testing.T) {
 
 	// The primary dies with a commit that the standby never got.
 	standby.Stop()
-	awaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')")
+	harness.AwaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')")
 	primary.Kill()
 	standby.Start()
 	standby.Promote()
@@ -105,7 +105,7 @@ func TestNothingIsShownOrReadyWithoutTheSynchronousStandby(t *testing.T) {
 	relay := harness.StartRelay(t, server.URL())
 	publisher, subscriber, admin := relay.Client(), followAll(relay), harness.Connect(t, server.URL())
 	server.Set("synchronous_standby_names", "absent")
-	awaitSQL(t, admin, "current_setting('synchronous_standby_names') = 'absent'")
+	harness.AwaitSQL(t, admin, "current_setting('synchronous_standby_names') = 'absent'")
 	// Commits start to wait a moment after sessions see the setting.
 	var answer *protocol.Frame
 	for answer = publisher.Request(publishFrame(0, "a", "1")); answer.Type == protocol.TypeOK; answer = publisher.Request(publishFrame(0, "a", "1")) {
@@ -113,7 +113,7 @@ func TestNothingIsShownOrReadyWithoutTheSynchronousStandby(t *testing.T) {
 	}
 	wantRefusal(t, answer, protocol.TypeError, protocol.CodeUnavailable, "same keys")
 	wantReadyz(t, relay, http.StatusServiceUnavailable, "commits nothing")
-	awaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')")
+	harness.AwaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')")
 	subscriber.RoundTrip()
 
 	server.Set("synchronous_standby_names", "")
@@ -129,7 +129,7 @@ func TestAsynchronousFailoverInvalidatesCursorsThatSawMore(t *testing.T) {
 	publisher, subscriber := relay.Client(), followAll(relay)
 	sub := subscribeLive(t, dialGoClient(t, relay.Addr, nil), clientsdk.Now())
 	kept := publisher.Publish("a", "1").Cursor()
-	awaitSQL(t, harness.Connect(t, standby.URL()), "count(*) = 1 FROM gapless.events")
+	harness.AwaitSQL(t, harness.Connect(t, standby.URL()), "count(*) = 1 FROM gapless.events")
 
 	standby.Stop()
 	lost := publisher.Publish("a", "2").Cursor()
@@ -169,8 +169,8 @@ func TestRestoredBackupIsNeverResumedInSilence(t *testing.T) {
 	}
 	frozen.Freeze()
 	restore()
-	execSQL(t, harness.Connect(t, server.URL()), `SELECT gapless.publish('a', '"new"') FROM generate_series(101, 200)`)
-	awaitSQL(t, harness.Connect(t, server.URL()), "count(*) = 200 FROM gapless.events")
+	harness.ExecSQL(t, harness.Connect(t, server.URL()), `SELECT gapless.publish('a', '"new"') FROM generate_series(101, 200)`)
+	harness.AwaitSQL(t, harness.Connect(t, server.URL()), "count(*) = 200 FROM gapless.events")
 	frozen.Thaw()
 
 	for _, subscriber := range subscribers {

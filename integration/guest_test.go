@@ -39,7 +39,7 @@ func TestALoneNodeKeepsEphemeralEventsToItselfUntilAnotherIsReady(t *testing.T) 
 func TestAClockThatRanAheadIsReported(t *testing.T) {
 	t.Parallel()
 	relay := harness.NewRelay(t)
-	execSQL(t, harness.Connect(t, relay.DatabaseURL),
+	harness.ExecSQL(t, harness.Connect(t, relay.DatabaseURL),
 		`INSERT INTO gapless.log (id, ts, stream, data) VALUES (1, gapless.micros(now() + interval '1 year'), 'a', '1')`)
 	if _, warnings := readStatus(t, relay.DatabaseURL); !strings.Contains(warnings, "clock") {
 		t.Fatalf("got the warnings %s", warnings)

@@ -3,7 +3,9 @@ package integration
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,8 +50,15 @@ func footprintOf(t *testing.T, relay *harness.Relay) (f footprint) {
 	}
 	f.heapBytes, _ = strconv.ParseInt(match[1], 10, 64)
 	f.databaseConnections = harness.Query[int64](t, relay.DatabaseURL, "SELECT count(*) "+relayBackends)[0]
-	f.goroutines, f.otherFiles = relay.Metric("go_goroutines"), relay.Metric("process_open_fds")-f.databaseConnections
+	f.goroutines, f.otherFiles = int64(len(goroutinesOf(t, relay))), relay.Metric("process_open_fds")-f.databaseConnections
 	return f
+}
+
+// goroutinesOf returns the relay's stacks. It leaves out the reader that pgx starts for a
+// connection after a slow write, which stays for as long as that connection is idle.
+func goroutinesOf(t *testing.T, relay *harness.Relay) []string {
+	_, dump := harness.Get(t, "http://"+relay.AdminAddr+"/debug/pprof/goroutine?debug=2")
+	return slices.DeleteFunc(strings.Split(dump, "\n\n"), func(stack string) bool { return strings.Contains(stack, "(*BGReader).bgRead") })
 }
 
 func (f footprint) isBackTo(before footprint) bool {
@@ -85,17 +94,17 @@ func churn(t *testing.T, relay *harness.Relay, waves int) {
 		refused.ExpectClose(protocol.CloseUnauthorized)
 
 		if wave%2 == 0 {
-			execSQL(t, admin, "SELECT gapless.revoke($1)", subject)
+			harness.ExecSQL(t, admin, "SELECT gapless.revoke($1)", subject)
 			publisher.ExpectClose(protocol.CloseRevoked)
 		}
 		if wave%10 == 1 {
-			execSQL(t, admin, "SELECT pg_terminate_backend(pid) "+relayBackends)
+			harness.ExecSQL(t, admin, "SELECT pg_terminate_backend(pid) "+relayBackends)
 		}
 		for _, leave := range []func(){stalled.Cut, paused.Cut, publisher.Cut, stream.Cut} {
 			leave()
 		}
 		// Or the ring of recent events would hold them, as it should.
-		execSQL(t, admin, "CALL gapless.trim($1, NULL, 1000)", head)
+		harness.ExecSQL(t, admin, "CALL gapless.trim($1, NULL, 1000)", head)
 	}
 }
 
@@ -119,7 +128,7 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 	after := footprintOf(t, relay)
 	for ; !after.isBackTo(before); after = footprintOf(t, relay) {
 		if time.Now().After(deadline) {
-			t.Fatalf("the relay held %+v before the churn, and still holds %+v", before, after)
+			t.Fatalf("the relay held %+v before the churn, and still holds %+v:\n%s", before, after, strings.Join(goroutinesOf(t, relay), "\n\n"))
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

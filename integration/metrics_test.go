@@ -114,7 +114,7 @@ func TestClosesAndRefusalsAreCountedAndLoggedByConnection(t *testing.T) {
 	third.ExpectClose(protocol.CloseTryAgain)
 	relay.Page("stream=a")
 	relay.Page("stream=a", "Origin: https://elsewhere.example")
-	execSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke('ann')")
+	harness.ExecSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke('ann')")
 	client.ExpectClose(protocol.CloseRevoked)
 	for _, series := range []string{
 		refusalsOf("connections"), refusalsOf("subject_connections"), refusalsOf("token"), refusalsOf("origin"),

@@ -116,7 +116,7 @@ func TestNodeFrozenInsideAnAppendStopsNobody(t *testing.T) {
 	for range 8 {
 		other.Client().PublishEphemeral("a", jsonOfSize(64<<10))
 	}
-	execSQL(t, gate.conn, "SELECT gapless.publish('a', '2')")
+	harness.ExecSQL(t, gate.conn, "SELECT gapless.publish('a', '2')")
 	const head = 1102
 	durable := func(client *harness.Client) []int64 {
 		return slices.DeleteFunc(readThrough(t, client, head), func(id int64) bool { return id < 0 })

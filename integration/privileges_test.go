@@ -38,7 +38,7 @@ var appRights = []string{"USAGE", "SELECT events", "SELECT rejected", "DELETE re
 func grantByDefault(t *testing.T, conn *pgx.Conn, to string, kinds ...string) {
 	t.Helper()
 	for _, kind := range kinds {
-		execSQL(t, conn, fmt.Sprintf("ALTER DEFAULT PRIVILEGES GRANT ALL ON %s TO %s", kind, to))
+		harness.ExecSQL(t, conn, fmt.Sprintf("ALTER DEFAULT PRIVILEGES GRANT ALL ON %s TO %s", kind, to))
 	}
 }
 
@@ -68,7 +68,7 @@ func TestAnUpgradeKeepsOnlyTheRolesThatWereNamedToTheRelease(t *testing.T) {
 	databaseURL := pgtest.NewDatabase(t)
 	role := func(kind string) plainRole { return newPlainRole(t, databaseURL, kind) }
 	owner, relayRole, app, reporting := role("owner"), role("relay"), role("app"), role("reporting")
-	execSQL(t, harness.Connect(t, databaseURL), "CREATE SCHEMA gapless AUTHORIZATION "+owner.quoted())
+	harness.ExecSQL(t, harness.Connect(t, databaseURL), "CREATE SCHEMA gapless AUTHORIZATION "+owner.quoted())
 	ownerConn := harness.Connect(t, owner.url)
 	grantByDefault(t, ownerConn, reporting.quoted(), "FUNCTIONS")
 	grantByDefault(t, ownerConn, app.quoted(), "TABLES")
@@ -86,7 +86,7 @@ func TestAnUpgradeKeepsOnlyTheRolesThatWereNamedToTheRelease(t *testing.T) {
 
 	old.Client().Publish("a", "1")
 	harness.StartRelay(t, relayRole.url).Client().Publish("a", "2")
-	execSQL(t, harness.Connect(t, app.url), "SELECT gapless.publish('a', '3')")
+	harness.ExecSQL(t, harness.Connect(t, app.url), "SELECT gapless.publish('a', '3')")
 	wantEvents(t, subscriber, "1 a 1", "2 a 2", "3 a 3")
 	wantExit(t, harness.Run(t, "migrate", "down", "--force", "--database-url", owner.url), 0, "Removed the schema")
 }

@@ -104,12 +104,12 @@ func TestRetentionRemovesOldEventsAndSparesAQuietSubscriber(t *testing.T) {
 
 	// Were the head's position not repeated, each read would wait for ever.
 	cursor := start
-	for floor := int64(0); floor <= start.ID; floor = selectOne[int64](t, conn, "SELECT floor_id FROM gapless.bounds") {
+	for floor := int64(0); floor <= start.ID; floor = harness.SelectOne[int64](t, conn, "SELECT floor_id FROM gapless.bounds") {
 		head := publisher.Publish("busy", "1").Cursor()
 		for cursor != head {
 			cursor = quiet.Expect(protocol.TypeSynced).Cursor()
 		}
-		if age := selectOne[int64](t, conn, "SELECT gapless.micros(clock_timestamp()) - floor_ts FROM gapless.bounds"); age < 1e6 {
+		if age := harness.SelectOne[int64](t, conn, "SELECT gapless.micros(clock_timestamp()) - floor_ts FROM gapless.bounds"); age < 1e6 {
 			t.Fatalf("an event was removed at the age of %d µs, want a second or more", age)
 		}
 	}
@@ -117,7 +117,7 @@ func TestRetentionRemovesOldEventsAndSparesAQuietSubscriber(t *testing.T) {
 	wantResume(t, relay, cursor, cursor.ID)
 	wantCursorRefused(t, relay, start, protocol.CodeCursorExpired)
 
-	awaitSQL(t, conn, "NOT EXISTS (SELECT FROM gapless.events)")
+	harness.AwaitSQL(t, conn, "NOT EXISTS (SELECT FROM gapless.events)")
 	relay.Restart("--retention", "1h")
 	wantResume(t, relay, cursor, relay.Client().Publish("quiet", "1").ID)
 }
@@ -130,14 +130,14 @@ func TestDiskUseLevelsOff(t *testing.T) {
 	const each, rounds, settled = 500, 10, 5
 	var sizes []int64
 	for round := range int64(rounds) {
-		execSQL(t, conn, `SELECT gapless.publish('sql.' || n % 7, to_json(repeat('x', 200)), key => 'k' || n)
+		harness.ExecSQL(t, conn, `SELECT gapless.publish('sql.' || n % 7, to_json(repeat('x', 200)), key => 'k' || n)
 			FROM generate_series($1::int + 1, $1 + $2) n`, round*each, each)
 		publisher.PublishMany("socket", jsonOfSize(200), each)
 		head := (round + 1) * 2 * each
-		awaitSQL(t, conn, fmt.Sprint("head_id = ", head, " FROM gapless.bounds"))
+		harness.AwaitSQL(t, conn, fmt.Sprint("head_id = ", head, " FROM gapless.bounds"))
 		trimThrough(t, relay, head-each)
-		execSQL(t, conn, "VACUUM gapless.log, gapless.outbox, gapless.receipts, gapless.floor, gapless.append_lock")
-		sizes = append(sizes, selectOne[int64](t, conn,
+		harness.ExecSQL(t, conn, "VACUUM gapless.log, gapless.outbox, gapless.receipts, gapless.floor, gapless.append_lock")
+		sizes = append(sizes, harness.SelectOne[int64](t, conn,
 			"SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class WHERE relnamespace = 'gapless'::regnamespace AND relkind = 'r'"))
 	}
 	t.Logf("bytes after each round: %v", sizes)

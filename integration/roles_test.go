@@ -21,7 +21,7 @@ func newPlainRole(t *testing.T, databaseURL, kind string) plainRole {
 	t.Helper()
 	name, password := kind+"-"+rand.Text(), rand.Text() // the name needs quoting
 	admin, quoted := harness.Connect(t, databaseURL), pgx.Identifier{name}.Sanitize()
-	execSQL(t, admin, "CREATE ROLE "+quoted+" LOGIN PASSWORD '"+password+"'")
+	harness.ExecSQL(t, admin, "CREATE ROLE "+quoted+" LOGIN PASSWORD '"+password+"'")
 	t.Cleanup(func() {
 		_, err := admin.Exec(context.Background(), fmt.Sprintf("REASSIGN OWNED BY %s TO CURRENT_USER; DROP OWNED BY %[1]s; DROP ROLE %[1]s", quoted))
 		if err != nil {
@@ -39,17 +39,17 @@ func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
 	role := func(kind string) plainRole { return newPlainRole(t, databaseURL, kind) }
 	owner, relayRole, app, stranger := role("owner"), role("relay"), role("app"), role("stranger")
 	admin := harness.Connect(t, databaseURL)
-	execSQL(t, admin, "ALTER DATABASE "+pgx.Identifier{admin.Config().Database}.Sanitize()+" OWNER TO "+pgx.Identifier{owner.name}.Sanitize())
+	harness.ExecSQL(t, admin, "ALTER DATABASE "+pgx.Identifier{admin.Config().Database}.Sanitize()+" OWNER TO "+pgx.Identifier{owner.name}.Sanitize())
 	harness.MustRun(t, "migrate", "up", "--database-url", owner.url, "--relay-role", relayRole.name, "--app-role", app.name)
 
 	relay, appConn := harness.StartRelay(t, relayRole.url), harness.Connect(t, app.url)
 	subscriber, publisher := followAll(relay), relay.Client()
 	publisher.Publish("a", "1")
-	execSQL(t, appConn, `SELECT gapless.publish('a', '2', key => 'k'), gapless.publish('a', '3'::json, key => 'k'),
+	harness.ExecSQL(t, appConn, `SELECT gapless.publish('a', '2', key => 'k'), gapless.publish('a', '3'::json, key => 'k'),
 		gapless.publish('a', '4'::jsonb), gapless.cursor()`)
 	wantEvents(t, subscriber, "1 a 1", "2 a 2", "3 a 4")
-	awaitSQL(t, appConn, "(SELECT count(*) FROM gapless.events) = 3 AND (SELECT count(*) FROM gapless.rejected) = 1")
-	execSQL(t, appConn, "DELETE FROM gapless.rejected")
+	harness.AwaitSQL(t, appConn, "(SELECT count(*) FROM gapless.events) = 3 AND (SELECT count(*) FROM gapless.rejected) = 1")
+	harness.ExecSQL(t, appConn, "DELETE FROM gapless.rejected")
 	relay.WaitForMetric(notificationsGauge, 1)
 	trimThrough(t, relay, 1)
 	wantHistory(t, relay, "2\n4\n", "a")
@@ -102,7 +102,7 @@ func TestMigrateUpRunsWhileRelaysServe(t *testing.T) {
 	load.Advance()
 
 	// An application's open transaction must not keep a migration waiting.
-	execSQL(t, harness.Connect(t, app.url), "BEGIN; SELECT gapless.publish('open', '0') FROM gapless.events LIMIT 1")
+	harness.ExecSQL(t, harness.Connect(t, app.url), "BEGIN; SELECT gapless.publish('open', '0') FROM gapless.events LIMIT 1")
 	for _, admin := range []*harness.Process{harness.Start(t, harness.Command(t, up...)), harness.Start(t, harness.Command(t, up...))} {
 		wantExit(t, admin.Wait(), 0)
 	}

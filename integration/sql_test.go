@@ -18,7 +18,7 @@ func TestOpenTransactionsDelayNobodyAndRollbacksAreNeverSeen(t *testing.T) {
 	subscriber := followAll(relay)
 	session := func(sql string) *pgx.Conn {
 		conn := harness.Connect(t, relay.DatabaseURL)
-		execSQL(t, conn, sql)
+		harness.ExecSQL(t, conn, sql)
 		return conn
 	}
 	session("BEGIN; CREATE TABLE unrelated AS SELECT 1")
@@ -29,12 +29,12 @@ func TestOpenTransactionsDelayNobodyAndRollbacksAreNeverSeen(t *testing.T) {
 	// Not even a key that they hold makes another publisher wait.
 	quick := session("SELECT gapless.publish('shared', '0', key => 'k')")
 	wantEvents(t, subscriber, "1 shared 0")
-	execSQL(t, doomed, "ROLLBACK")
+	harness.ExecSQL(t, doomed, "ROLLBACK")
 	relay.Client().Publish("socket", "0")
 	wantEvents(t, subscriber, "2 socket 0")
 
-	execSQL(t, slow, "COMMIT")
-	execSQL(t, quick, "SELECT gapless.publish('last', '0')")
+	harness.ExecSQL(t, slow, "COMMIT")
+	harness.ExecSQL(t, quick, "SELECT gapless.publish('last', '0')")
 	wantEvents(t, subscriber, "3 slow 1", "4 slow 2", "5 last 0")
 }
 
@@ -42,7 +42,7 @@ func TestEventsWrittenWithNoRelayAreDeliveredWhenOneStarts(t *testing.T) {
 	t.Parallel()
 	databaseURL := harness.NewDatabase(t)
 	const count = 1200 // more than one drain takes
-	execSQL(t, harness.Connect(t, databaseURL), "SELECT gapless.publish('a', n::text) FROM generate_series(1, $1) n", count)
+	harness.ExecSQL(t, harness.Connect(t, databaseURL), "SELECT gapless.publish('a', n::text) FROM generate_series(1, $1) n", count)
 
 	subscriber := resumeAt(harness.StartRelay(t, databaseURL), protocol.Cursor{})
 	subscriber.Expect(protocol.TypeSubscribed)
@@ -65,10 +65,10 @@ func TestSQLPublishTakesTextJSONAndJSONB(t *testing.T) {
 		{"repeat('[', 128) || repeat(']', 128)", strings.Repeat("[", 128) + strings.Repeat("]", 128)},
 		{"to_json(repeat('x', 1048574))", jsonOfSize(protocol.MaxEventBytes)},
 	} {
-		execSQL(t, conn, "SELECT gapless.publish('a', "+c.data+")")
+		harness.ExecSQL(t, conn, "SELECT gapless.publish('a', "+c.data+")")
 		wantEvents(t, subscriber, fmt.Sprintf("%d a %s", i+1, c.want))
 	}
-	execSQL(t, conn, "SELECT gapless.publish('é', '1'::jsonb, sender => 'billing')")
+	harness.ExecSQL(t, conn, "SELECT gapless.publish('é', '1'::jsonb, sender => 'billing')")
 	if got := subscriber.Expect(protocol.TypeEvent); got.Stream != "é" || got.From != "billing" {
 		t.Errorf("got %s, want an event on é from billing", harness.Show(got))
 	}
@@ -98,7 +98,7 @@ func TestBadSQLPublishRaisesAndUndoesItsTransaction(t *testing.T) {
 	} {
 		wantSQLError(t, conn, "SELECT gapless.publish('undone', '0'); SELECT gapless.publish("+c.arguments+")", c.code, c.word)
 	}
-	execSQL(t, conn, "SELECT gapless.publish('good', '0')")
+	harness.ExecSQL(t, conn, "SELECT gapless.publish('good', '0')")
 	wantEvents(t, subscriber, "1 good 0")
 }
 
@@ -107,7 +107,7 @@ func TestSQLKeysAreSharedWithSocketsAndConflictsAreKept(t *testing.T) {
 	relay := harness.NewRelay(t)
 	subscriber, publisher, conn := followAll(relay), relay.Client(), harness.Connect(t, relay.DatabaseURL)
 	publisher.Request(keyedFrame(0, "a", "socket", `{"n":1}`))
-	execSQL(t, conn, `
+	harness.ExecSQL(t, conn, `
 		SELECT gapless.publish('a', '{"n": 1}', key => 'socket');
 		SELECT gapless.publish('a', '{"n": 2}', key => 'socket');
 		SELECT gapless.publish('a', '[1, 2]', key => 'sql');
@@ -129,19 +129,19 @@ func TestFollowingFromTheSnapshotsCursorMissesNothing(t *testing.T) {
 	t.Parallel()
 	relay := harness.NewRelay(t)
 	loader, writer := harness.Connect(t, relay.DatabaseURL), harness.Connect(t, relay.DatabaseURL)
-	if got := selectOne[string](t, loader, "SELECT gapless.cursor()"); got != "0" {
+	if got := harness.SelectOne[string](t, loader, "SELECT gapless.cursor()"); got != "0" {
 		t.Errorf("an empty log's cursor is %q, want 0", got)
 	}
-	execSQL(t, writer, "BEGIN; SELECT gapless.publish('a', '\"begun before the snapshot\"')")
+	harness.ExecSQL(t, writer, "BEGIN; SELECT gapless.publish('a', '\"begun before the snapshot\"')")
 	publisher, watcher := relay.Client(), followAll(relay)
 	before := publisher.Publish("a", "1").Cursor()
 
-	execSQL(t, loader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+	harness.ExecSQL(t, loader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
 	publisher.Publish("a", "2")
-	execSQL(t, writer, "COMMIT")
+	harness.ExecSQL(t, writer, "COMMIT")
 	readThrough(t, watcher, 3)
 
-	text := selectOne[string](t, loader, "SELECT gapless.cursor()")
+	text := harness.SelectOne[string](t, loader, "SELECT gapless.cursor()")
 	if text != before.String() {
 		t.Fatalf("the snapshot's cursor is %s, want %s", text, before)
 	}
@@ -160,11 +160,11 @@ func TestPreparedTransactionPublishesWithoutWaking(t *testing.T) {
 	subscriber, conn := followAll(harness.StartRelay(t, server.URL())), harness.Connect(t, server.URL())
 
 	wantSQLError(t, conn, "BEGIN; SELECT gapless.publish('a', '0'); PREPARE TRANSACTION 'p'", "0A000", "NOTIFY")
-	execSQL(t, conn, `BEGIN; SELECT gapless.publish('a', '2', wake => false), gapless.publish('a', '3'::json, wake => false),
+	harness.ExecSQL(t, conn, `BEGIN; SELECT gapless.publish('a', '2', wake => false), gapless.publish('a', '3'::json, wake => false),
 		gapless.publish('a', '4'::jsonb, wake => false); PREPARE TRANSACTION 'p'`)
-	execSQL(t, conn, "SELECT gapless.publish('a', '1', wake => false)")
+	harness.ExecSQL(t, conn, "SELECT gapless.publish('a', '1', wake => false)")
 	wantEvents(t, subscriber, "1 a 1")
-	execSQL(t, conn, "COMMIT PREPARED 'p'")
+	harness.ExecSQL(t, conn, "COMMIT PREPARED 'p'")
 	wantEvents(t, subscriber, "2 a 2", "3 a 3", "4 a 4")
 }
 
@@ -189,18 +189,18 @@ func TestDocumentedTriggerPublishesATablesChanges(t *testing.T) {
 	if lines := strings.Count(example, "\n"); lines > 10 {
 		t.Errorf("the example has %d lines, want at most ten", lines)
 	}
-	execSQL(t, conn, example)
-	execSQL(t, conn, "INSERT INTO orders VALUES (7, 'new')")
-	execSQL(t, conn, "BEGIN; UPDATE orders SET status = 'lost'; ROLLBACK")
-	execSQL(t, conn, "UPDATE orders SET status = 'paid'; DELETE FROM orders")
+	harness.ExecSQL(t, conn, example)
+	harness.ExecSQL(t, conn, "INSERT INTO orders VALUES (7, 'new')")
+	harness.ExecSQL(t, conn, "BEGIN; UPDATE orders SET status = 'lost'; ROLLBACK")
+	harness.ExecSQL(t, conn, "UPDATE orders SET status = 'paid'; DELETE FROM orders")
 	wantEvents(t, subscriber,
 		`1 db.orders {"op":"INSERT","old":null,"new":{"id":7,"status":"new"}}`,
 		`2 db.orders {"op":"UPDATE","old":{"id":7,"status":"new"},"new":{"id":7,"status":"paid"}}`,
 		`3 db.orders {"op":"DELETE","old":{"id":7,"status":"paid"},"new":null}`)
-	execSQL(t, conn, documentedSQL(t, "Load, then follow"))
+	harness.ExecSQL(t, conn, documentedSQL(t, "Load, then follow"))
 
-	execSQL(t, conn, "DROP TRIGGER publish_change ON orders; INSERT INTO orders SELECT generate_series(1, 50), 'new'")
-	execSQL(t, conn, documentedSQL(t, "Bulk changes"))
-	execSQL(t, conn, "UPDATE orders SET status = 'lost' WHERE false; UPDATE orders SET status = 'paid'")
+	harness.ExecSQL(t, conn, "DROP TRIGGER publish_change ON orders; INSERT INTO orders SELECT generate_series(1, 50), 'new'")
+	harness.ExecSQL(t, conn, documentedSQL(t, "Bulk changes"))
+	harness.ExecSQL(t, conn, "UPDATE orders SET status = 'lost' WHERE false; UPDATE orders SET status = 'paid'")
 	wantEvents(t, subscriber, `4 bulk.orders {"op":"UPDATE","rows":50}`)
 }

@@ -28,7 +28,7 @@ func TestSSEStartsWhereAskedAndDataForgesNoField(t *testing.T) {
 	const compact = `{"a":"\n\nid: 99\nevent: closed\r` + "\u2028" + `","id: 7":1}`
 	wantAnswer(t, relay.Post(eventBody("a", pretty)), "", "")
 	publisher.Publish("a", pretty)
-	execSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.publish('a', $1::text)", pretty)
+	harness.ExecSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.publish('a', $1::text)", pretty)
 	for _, id := range idRange(6, 8) {
 		if event := live.Next(); event.ID != id || string(event.Data) != compact || live.LastID != event.Cursor().String() {
 			t.Fatalf("got event %d with %s and the last id %s, want %d with %s", event.ID, event.Data, live.LastID, id, compact)

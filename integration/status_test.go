@@ -42,12 +42,12 @@ func TestStatusDescribesTheLogToTheOwnerAndTheRelay(t *testing.T) {
 	harness.MustRun(t, "migrate", "up", "--database-url", database, "--relay-role", role.name)
 	wantExit(t, harness.Run(t, "status", "--database-url", database), 0, "Head            0\n", "empty", "Notifications   arrive", "Remedy: ")
 
-	execSQL(t, admin, "SELECT gapless.publish('a', n::text, key => least(n, 3)::text) FROM generate_series(1, 4) n")
-	execSQL(t, admin, "CALL gapless.drain(100, 1000)")
-	execSQL(t, admin, "CALL gapless.trim(1, NULL, 100)")
-	execSQL(t, admin, "SELECT gapless.publish('a', '5'); UPDATE gapless.outbox SET published_at = now() - interval '1 hour'")
-	execSQL(t, admin, "ALTER ROLE "+pgx.Identifier{role.name}.Sanitize()+" SET statement_timeout = '9s'")
-	ts, version := selectOne[int64](t, admin, "SELECT max(ts) FROM gapless.log"), selectOne[int64](t, admin, "SELECT version FROM gapless.schema_version()")
+	harness.ExecSQL(t, admin, "SELECT gapless.publish('a', n::text, key => least(n, 3)::text) FROM generate_series(1, 4) n")
+	harness.ExecSQL(t, admin, "CALL gapless.drain(100, 1000)")
+	harness.ExecSQL(t, admin, "CALL gapless.trim(1, NULL, 100)")
+	harness.ExecSQL(t, admin, "SELECT gapless.publish('a', '5'); UPDATE gapless.outbox SET published_at = now() - interval '1 hour'")
+	harness.ExecSQL(t, admin, "ALTER ROLE "+pgx.Identifier{role.name}.Sanitize()+" SET statement_timeout = '9s'")
+	ts, version := harness.SelectOne[int64](t, admin, "SELECT max(ts) FROM gapless.log"), harness.SelectOne[int64](t, admin, "SELECT version FROM gapless.schema_version()")
 	for address, want := range map[string]string{
 		database: "[outbox rejected no_standby]",
 		role.url: "[outbox rejected no_standby statement_timeout]",
@@ -75,7 +75,7 @@ func TestStatusSeesTheServersWeakSettings(t *testing.T) {
 		server.Set(setting, "off")
 	}
 	server.Set("synchronous_standby_names", "absent")
-	awaitSQL(t, harness.Connect(t, server.URL()), "current_setting('synchronous_standby_names') = 'absent'")
+	harness.AwaitSQL(t, harness.Connect(t, server.URL()), "current_setting('synchronous_standby_names') = 'absent'")
 	if _, warnings := readStatus(t, server.URL()); warnings != "[fsync full_page_writes autovacuum standby_away synchronous_commit]" {
 		t.Errorf("got the warnings %s", warnings)
 	}

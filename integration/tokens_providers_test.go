@@ -44,8 +44,8 @@ func identityProviders(t *testing.T, databaseURL string) map[string]provider {
 				"role": "authenticated", "aal": "aal1", "email": "", "phone": "", "app_metadata": {}, "is_anonymous": false}`,
 			apply: func(t *testing.T, code string) jsonObject {
 				db := harness.Connect(t, databaseURL)
-				execSQL(t, db, code)
-				return selectOne[jsonObject](t, db, `SELECT public.add_relay_rights('{"claims": {}}') -> 'claims'`)
+				harness.ExecSQL(t, db, code)
+				return harness.SelectOne[jsonObject](t, db, `SELECT public.add_relay_rights('{"claims": {}}') -> 'claims'`)
 			},
 		},
 		"Firebase": {

@@ -20,7 +20,7 @@ func awaitRevocations(t *testing.T, relay *harness.Relay) {
 	t.Helper()
 	subject := rand.Text()
 	socket := relay.ClientWith(harness.Token(t, subject, "a"))
-	execSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke($1)", subject)
+	harness.ExecSQL(t, harness.Connect(t, relay.DatabaseURL), "SELECT gapless.revoke($1)", subject)
 	socket.ExpectClose(protocol.CloseRevoked)
 }
 
@@ -35,7 +35,7 @@ func TestATokenFromAFastClockIsRevokedOnEveryNodeForGood(t *testing.T) {
 	onSocket, onStream, onRequest := fastToken(t, "ann"), fastToken(t, "ann"), fastToken(t, "ann")
 	socket, stream, bystander := first.ClientWith(onSocket), first.SSE("stream=a", harness.Bearer(onStream)), first.ClientWith(fastToken(t, "bob"))
 	wantAnswer(t, readWith(first, onRequest), "", "")
-	execSQL(t, db, "SELECT gapless.revoke('ann')")
+	harness.ExecSQL(t, db, "SELECT gapless.revoke('ann')")
 	socket.ExpectClose(protocol.CloseRevoked)
 	if _, closed := stream.Rest(); !strings.Contains(closed.Message, "revoked") {
 		t.Errorf("the stream ended with %+v", closed)
@@ -45,7 +45,7 @@ func TestATokenFromAFastClockIsRevokedOnEveryNodeForGood(t *testing.T) {
 	bystander.RoundTrip()
 
 	first.Restart()
-	nextSecond := selectOne[int64](t, db, "SELECT through + 1 FROM gapless.revocations WHERE subject = 'ann'")
+	nextSecond := harness.SelectOne[int64](t, db, "SELECT through + 1 FROM gapless.revocations WHERE subject = 'ann'")
 	for _, relay := range []*harness.Relay{first, second} {
 		// A signature's last character has two spare bits, so the token can be spelled another way.
 		respelled := onSocket[:len(onSocket)-1] + string(onSocket[len(onSocket)-1]+1)
@@ -65,23 +65,23 @@ func TestARevocationEndsOnlyTheConnectionsFromBeforeIt(t *testing.T) {
 	before, swapped := relay.ClientWith(fastToken(t, "ann")), fastToken(t, "ann")
 
 	// The node hears of it late. A slow answer may place it a little later than it was, so the rest comes well after.
-	execSQL(t, db, "BEGIN; SELECT gapless.revoke('ann'), pg_sleep(1)")
+	harness.ExecSQL(t, db, "BEGIN; SELECT gapless.revoke('ann'), pg_sleep(1)")
 	after := relay.ClientWith(fastToken(t, "ann"))
 	if answer := before.Request(protocol.Frame{Type: protocol.TypeAuth, Token: swapped}); answer.Type != protocol.TypeOK {
 		t.Fatalf("AUTH got %s", harness.Show(answer))
 	}
-	execSQL(t, db, "COMMIT")
+	harness.ExecSQL(t, db, "COMMIT")
 	before.ExpectClose(protocol.CloseRevoked)
 
 	// After a failed read, the node reads every revocation again.
-	execSQL(t, db, "ALTER TABLE gapless.revocations RENAME TO hidden; NOTIFY gapless, 'revoke'")
+	harness.ExecSQL(t, db, "ALTER TABLE gapless.revocations RENAME TO hidden; NOTIFY gapless, 'revoke'")
 	relay.WaitForOutput("new revocations cannot be read")
-	execSQL(t, db, "ALTER TABLE gapless.hidden RENAME TO revocations")
+	harness.ExecSQL(t, db, "ALTER TABLE gapless.hidden RENAME TO revocations")
 	awaitRevocations(t, relay)
 	after.RoundTrip()
 	wantAnswer(t, readWith(relay, swapped), "", "")
 
-	execSQL(t, db, "SELECT gapless.revoke('ann')")
+	harness.ExecSQL(t, db, "SELECT gapless.revoke('ann')")
 	after.ExpectClose(protocol.CloseRevoked)
 }
 
@@ -89,13 +89,13 @@ func TestARevokedTokenIsStoredOnceTheDatabaseTakesIt(t *testing.T) {
 	t.Parallel()
 	relay := harness.NewRelay(t, "--jwt-secret", harness.Secret)
 	db, socket := harness.Connect(t, relay.DatabaseURL), relay.ClientWith(fastToken(t, "ann"))
-	execSQL(t, db, `INSERT INTO gapless.revoked_tokens VALUES (sha256('expired'), 'bob', 1700000000);
+	harness.ExecSQL(t, db, `INSERT INTO gapless.revoked_tokens VALUES (sha256('expired'), 'bob', 1700000000);
 		ALTER TABLE gapless.revoked_tokens ADD CONSTRAINT refuse CHECK (false) NOT VALID`)
-	execSQL(t, db, "SELECT gapless.revoke('ann')")
+	harness.ExecSQL(t, db, "SELECT gapless.revoke('ann')")
 	socket.ExpectClose(protocol.CloseRevoked)
 	relay.WaitForOutput("revoked tokens cannot be stored")
 	awaitRevocations(t, relay)
 
-	execSQL(t, db, "ALTER TABLE gapless.revoked_tokens DROP CONSTRAINT refuse")
-	awaitSQL(t, db, "(SELECT array_agg(subject::text) FROM gapless.revoked_tokens) = '{ann}'")
+	harness.ExecSQL(t, db, "ALTER TABLE gapless.revoked_tokens DROP CONSTRAINT refuse")
+	harness.AwaitSQL(t, db, "(SELECT array_agg(subject::text) FROM gapless.revoked_tokens) = '{ann}'")
 }

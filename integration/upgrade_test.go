@@ -16,7 +16,7 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 	role := func(kind string) plainRole { return newPlainRole(t, databaseURL, kind) }
 	owner, relayRole, app := role("owner"), role("relay"), role("app")
 	admin := harness.Connect(t, databaseURL)
-	execSQL(t, admin, "ALTER DATABASE "+pgx.Identifier{admin.Config().Database}.Sanitize()+" OWNER TO "+owner.quoted())
+	harness.ExecSQL(t, admin, "ALTER DATABASE "+pgx.Identifier{admin.Config().Database}.Sanitize()+" OWNER TO "+owner.quoted())
 	harness.MustRunRelease(t, "migrate", "up", "--database-url", owner.url, "--relay-role", relayRole.name, "--app-role", app.name)
 
 	released, load := harness.StartReleaseRelay(t, relayRole.url), harness.NewLoad(t)
@@ -30,18 +30,18 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 
 	// The upgrade has to wait for this transaction. Nobody else may have to.
 	open := harness.Connect(t, app.url)
-	execSQL(t, open, "BEGIN; SELECT gapless.publish('open', '0')")
+	harness.ExecSQL(t, open, "BEGIN; SELECT gapless.publish('open', '0')")
 	// It names no role, as the manual's step does not.
 	upgrade := harness.Start(t, harness.Command(t, "migrate", "up", "--database-url", owner.url))
 	harness.Eventually(t, "the upgrade to wait or end", func() bool {
-		return upgrade.Exited() || selectOne[bool](t, admin,
+		return upgrade.Exited() || harness.SelectOne[bool](t, admin,
 			"SELECT EXISTS (SELECT FROM pg_stat_activity WHERE usename = $1 AND wait_event_type = 'Lock')", owner.name)
 	})
 	load.Advance()
-	execSQL(t, open, "COMMIT")
+	harness.ExecSQL(t, open, "COMMIT")
 	wantExit(t, upgrade.Wait(), 0)
 	load.Advance()
-	execSQL(t, open, "SELECT gapless.revoke('ann')")
+	harness.ExecSQL(t, open, "SELECT gapless.revoke('ann')")
 	revoked.ExpectClose(protocol.CloseRevoked)
 	guarded.Stop()
 
@@ -60,7 +60,7 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 	released.Restart()
 	released.WaitForMetric(notificationsGauge, 1)
 	subscriber := followAll(released)
-	execSQL(t, open, "SELECT gapless.publish('back', '0')")
+	harness.ExecSQL(t, open, "SELECT gapless.publish('back', '0')")
 	if event := subscriber.Next(); event.Stream != "back" {
 		t.Errorf("after going back got %s, want the SQL publish", harness.Show(event))
 	}
