@@ -27,10 +27,10 @@ func FuzzInputAgreesWithEncodingJSON(f *testing.F) {
 			}
 		}
 		// encoding/json knows no other encoding, and fewer kinds of blank line.
-		exotic := func(r rune) bool {
+		nonstandard := func(r rune) bool {
 			return r == 0 || r == '\ufeff' || strings.TrimSpace(string(r)) == "" && !strings.ContainsRune(" \t\r\n", r)
 		}
-		if !utf8.ValidString(text) || strings.ContainsFunc(text, exotic) {
+		if !utf8.ValidString(text) || strings.ContainsFunc(text, nonstandard) {
 			return
 		}
 		if want := jsonValues(text); valuesErr == nil && !slices.Equal(values, want) {

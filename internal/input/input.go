@@ -1,6 +1,6 @@
 // Package input turns text, as people save it and programs print it, into the
-// data of events. It never reads past the line that ends a value, so a value
-// in a pipe is seen at once.
+// data of events. It never waits for more than the line that ends a value, so a
+// value in a pipe is seen at once.
 package input
 
 import (
@@ -22,12 +22,7 @@ type Value struct {
 // Text yields each line that is not blank as a JSON string. An error names its
 // line, and is the last thing yielded.
 func Text(r io.Reader) iter.Seq2[Value, error] {
-	return values(r, func(_ *lineReader, line []byte) ([]byte, error) {
-		if bytes.IndexByte(line, 0) >= 0 {
-			return nil, errNotText
-		}
-		return Quote(line)
-	})
+	return values(r, func(_ *lineReader, line []byte) ([]byte, error) { return Quote(line) })
 }
 
 // JSON yields JSON values, each of which starts on a line of its own and may go

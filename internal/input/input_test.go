@@ -42,16 +42,14 @@ func inUTF16(order binary.AppendByteOrder, text string) string {
 func crlf(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
 
 var waysToSave = map[string]func(string) string{
-	"plain":            func(s string) string { return s },
-	"CRLF":             crlf,
-	"CR":               func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
-	"byte-order mark":  func(s string) string { return "\ufeff" + s },
-	"joined files":     func(s string) string { return strings.ReplaceAll(s, "\n", "\n\ufeff") },
-	"blank lines":      func(s string) string { return "\n" + strings.ReplaceAll(s, "\n", "\n\n \t\n") },
-	"UTF-16LE":         func(s string) string { return inUTF16(binary.LittleEndian, "\ufeff"+crlf(s)) },
-	"UTF-16BE":         func(s string) string { return inUTF16(binary.BigEndian, "\ufeff"+s) },
-	"UTF-16LE no mark": func(s string) string { return inUTF16(binary.LittleEndian, "\n"+s) },
-	"UTF-16BE no mark": func(s string) string { return inUTF16(binary.BigEndian, crlf(s)) },
+	"plain":           func(s string) string { return s },
+	"CRLF":            crlf,
+	"CR":              func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
+	"byte-order mark": func(s string) string { return "\ufeff" + s },
+	"joined files":    func(s string) string { return strings.ReplaceAll(s, "\n", "\n\ufeff") },
+	"blank lines":     func(s string) string { return "\n" + strings.ReplaceAll(s, "\n", "\n\n \t\n") },
+	"UTF-16LE":        func(s string) string { return inUTF16(binary.LittleEndian, "\ufeff"+crlf(s)) },
+	"UTF-16BE":        func(s string) string { return inUTF16(binary.BigEndian, "\ufeff"+s) },
 }
 
 func TestEveryWayToSaveGivesTheSameEvents(t *testing.T) {
@@ -91,13 +89,42 @@ func TestEveryWayToSaveGivesTheSameEvents(t *testing.T) {
 	}
 }
 
-func TestUTF16InAnotherScriptNeedsNoMark(t *testing.T) {
-	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
-		got, err := collect(input.Text, strings.NewReader(inUTF16(order, "Привет\n上海\n")))
-		if want := []string{`"Привет"`, `"上海"`}; err != nil || !slices.Equal(got, want) {
-			t.Errorf("%v: got %q, %v", order, got, err)
+func TestNULsWithoutAMarkAreRefusedBeforeAnyEvent(t *testing.T) {
+	texts := []string{"a\x00b\x00c\x00", "./one\x00./two\x00", "\xff\xfe\x00\x001\x00\x00\x00", "\x00\x00\xfe\xff\x00\x00\x001"}
+	for _, text := range []string{"1\n2\n", "\n1\r\n", "Привет\nмир\n"} {
+		texts = append(texts, inUTF16(binary.LittleEndian, text), inUTF16(binary.BigEndian, text))
+	}
+	for _, text := range texts {
+		for _, read := range []format{input.JSON, input.Text} {
+			got, err := collect(read, strings.NewReader(text))
+			if got != nil || err == nil || !strings.HasPrefix(err.Error(), "line 1:") || !strings.Contains(err.Error(), "iconv") {
+				t.Errorf("%q gave %q, %v", text, got, err)
+			}
 		}
 	}
+}
+
+func TestAReplacementCharacterInUTF8IsData(t *testing.T) {
+	for _, mark := range []string{"", "\ufeff"} {
+		got, err := collect(input.Text, strings.NewReader(mark+"a\ufffd\n"))
+		if err != nil || !slices.Equal(got, []string{"\"a\ufffd\""}) {
+			t.Errorf("after %q: got %q, %v", mark, got, err)
+		}
+	}
+}
+
+func TestAFirstLineShorterThanAMarkIsSeenAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := io.Pipe()
+		defer w.Close()
+		go func() { _, _ = io.WriteString(w, "1\n") }()
+		for value, err := range input.JSON(r) {
+			if err != nil || string(value.Data) != "1" {
+				t.Errorf("got %q, %v", value.Data, err)
+			}
+			break
+		}
+	})
 }
 
 func TestALineInAPipeIsSeenAtOnce(t *testing.T) {
@@ -125,26 +152,27 @@ func TestABadValueEndsTheInputAndNamesItsLine(t *testing.T) {
 		good       int
 		line, says string
 	}{
-		"plain words":        {input.JSON, "1\r\n\r\nhello\r\n2\r\n", 1, "line 3:", "--text"},
-		"a date":             {input.JSON, "2026-01-02 started\n", 0, "line 1:", "not one JSON value"},
-		"two values":         {input.JSON, "{}\n{} {}\n", 1, "line 2:", "not one JSON value"},
-		"cut short":          {input.JSON, "1\n{\"a\":1\n{\"a\":2}\n", 1, "line 2:", "on line 3"},
-		"cut in a string":    {input.JSON, "1\n{\"a\":\"b\n2\n", 1, "line 2:", "unexpected end"},
-		"cut at the end":     {input.JSON, "1\n[1,\n", 1, "line 2:", "unexpected end"},
-		"deep in a value":    {input.JSON, "[\n1,\n\noops,\n3\n]\n", 0, "line 1:", "on line 4"},
-		"digits over lines":  {input.JSON, "[1\n2]\n", 0, "line 1:", "on line 2"},
-		"NaN":                {input.JSON, "[-Infinity]\n", 0, "line 1:", "no NaN or Infinity"},
-		"a comment":          {input.JSON, "1\n// two\n", 1, "line 2:", "no comments"},
-		"a trailing comma":   {input.JSON, "[\n1,\n]\n", 0, "line 1:", "remove the comma"},
-		"too deep":           {input.JSON, strings.Repeat("[", 129) + strings.Repeat("]", 129), 0, "line 1:", "129 levels"},
-		"Latin-1 JSON":       {input.JSON, "1\n\"caf\xe9\"\n", 1, "line 2:", "UTF-8"},
-		"Latin-1 text":       {input.Text, "a\ncaf\xe9\n", 1, "line 2:", "UTF-8"},
-		"too large":          {input.Text, "a\n" + strings.Repeat("x", protocol.MaxEventBytes), 1, "line 2:", "over the limit"},
-		"NUL separators":     {input.Text, "./one\x00./two\x00./three\x00", 0, "line 1:", "NUL"},
-		"UTF-32":             {input.JSON, "\xff\xfe\x00\x001\x00\x00\x00", 0, "line 1:", "unknown encoding"},
-		"unclear UTF-16":     {input.Text, le("Привет\n"), 0, "line 1:", "unknown encoding"},
-		"half a UTF-16 unit": {input.Text, le("\ufeffa\nb") + "c", 1, "line 2:", "half a character"},
-		"a lone surrogate":   {input.Text, le("\ufeffa\n") + "\x3d\xd8" + le("b\n"), 1, "line 2:", "half a character"},
+		"plain words":          {input.JSON, "1\r\n\r\nhello\r\n2\r\n", 1, "line 3:", "--text"},
+		"a date":               {input.JSON, "2026-01-02 started\n", 0, "line 1:", "not one JSON value"},
+		"two values":           {input.JSON, "{}\n{} {}\n", 1, "line 2:", "not one JSON value"},
+		"cut short":            {input.JSON, "1\n{\"a\":1\n{\"a\":2}\n", 1, "line 2:", "on line 3"},
+		"cut in a string":      {input.JSON, "1\n{\"a\":\"b\n2\n", 1, "line 2:", "unexpected end"},
+		"cut at the end":       {input.JSON, "1\n[1,\n", 1, "line 2:", "unexpected end"},
+		"deep in a value":      {input.JSON, "[\n1,\n\noops,\n3\n]\n", 0, "line 1:", "on line 4"},
+		"digits over lines":    {input.JSON, "[1\n2]\n", 0, "line 1:", "on line 2"},
+		"NaN":                  {input.JSON, "[-Infinity]\n", 0, "line 1:", "no NaN or Infinity"},
+		"a comment":            {input.JSON, "1\n// two\n", 1, "line 2:", "no comments"},
+		"a trailing comma":     {input.JSON, "[\n1,\n]\n", 0, "line 1:", "remove the comma"},
+		"too deep":             {input.JSON, strings.Repeat("[", 129) + strings.Repeat("]", 129), 0, "line 1:", "129 levels"},
+		"Latin-1 JSON":         {input.JSON, "1\n\"caf\xe9\"\n", 1, "line 2:", "UTF-8"},
+		"Latin-1 text":         {input.Text, "a\ncaf\xe9\n", 1, "line 2:", "UTF-8"},
+		"too large":            {input.Text, "a\n" + strings.Repeat("x", protocol.MaxEventBytes), 1, "line 2:", "over the limit"},
+		"Latin-1 after a mark": {input.Text, "\ufeffa\ncaf\xe9\n", 1, "line 2:", "UTF-8"},
+		"a later NUL":          {input.JSON, "1\n2\n\"\x00\"\n", 2, "line 3:", "iconv"},
+		"a lone low surrogate": {input.JSON, le("\ufeff1\n2\n\"") + "\x00\xdc" + le("\"\n3\n"), 2, "line 3:", "half a character"},
+		"a last surrogate":     {input.Text, le("\ufeffa\n") + "\x3d\xd8", 1, "line 2:", "half a character"},
+		"half a UTF-16 unit":   {input.Text, le("\ufeffa\nb") + "c", 1, "line 2:", "half a character"},
+		"a lone surrogate":     {input.Text, le("\ufeffa\n") + "\x3d\xd8" + le("b\n"), 1, "line 2:", "half a character"},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {

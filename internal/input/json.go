@@ -11,62 +11,65 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-const jsonSpace = " \t"
-
 // readJSON reads the value that starts on the given line.
 func readJSON(lines *lineReader, line []byte) ([]byte, error) {
-	var text []byte
-	var open outline
-	first := lines.number
-	for {
-		line = bytes.Trim(line, jsonSpace) // indentation does not count towards the bound
-		if text = append(text, line...); len(text) > maxTextBytes {
-			return nil, errTooLong
-		}
-		if !open.continuesAfter(line) {
-			return compactAt(text, first)
-		}
-		previous := lines.number
-		var err error
-		if line, err = lines.next(); errors.Is(err, io.EOF) {
-			return compactAt(text, first)
-		} else if err != nil {
-			return nil, err
-		}
-		for range min(lines.number-previous, maxTextBytes) {
-			text = append(text, '\n')
-		}
+	// Most values are one line, and need no second pass.
+	if data, err := protocol.CompactData(line); err == nil {
+		return bytes.Clone(data), nil
 	}
+	firstLine := lines.number
+	value := valueReader{lines: lines}
+	value.appendLine(line)
+	// The decoder only finds the line where the value ends or breaks. compactAt
+	// then judges those lines whole, and reports a syntax error with its line.
+	_ = json.NewDecoder(&value).Decode(new(json.RawMessage))
+	if value.err != nil && !errors.Is(value.err, io.EOF) {
+		return nil, value.err
+	}
+	return compactAt(bytes.TrimRight(value.text, "\n"), firstLine)
 }
 
-// An outline follows just enough of a value to tell whether it needs another
-// line. It gives up early on a value that was cut short, which would otherwise
-// swallow the lines after it, and keep a live pipe waiting.
-type outline struct {
-	depth      int
-	afterValue bool // only punctuation may come next
+// A valueReader feeds a [json.Decoder] one line at a time, and keeps what it fed.
+// A decoder on the input itself would read ahead, count no lines, accept two
+// values on one line, and buffer a value without limit.
+type valueReader struct {
+	lines  *lineReader
+	text   []byte // the value's lines so far, each ending in LF
+	offset int    // how much of text has been read
+	err    error
 }
 
-func (o *outline) continuesAfter(line []byte) bool {
-	if o.afterValue && strings.IndexByte(",:]}", line[0]) < 0 {
-		return false
+func (v *valueReader) Read(p []byte) (int, error) {
+	if v.err == nil && v.offset == len(v.text) {
+		v.readLine()
 	}
-	quoted := false
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '{' || c == '[':
-			o.depth++
-		case c == '}' || c == ']':
-			o.depth--
-		}
+	if v.err != nil {
+		return 0, v.err
 	}
-	o.afterValue = strings.IndexByte(",:[{", line[len(line)-1]) < 0
-	return o.depth > 0 && !quoted
+	n := copy(p, v.text[v.offset:])
+	v.offset += n
+	return n, nil
+}
+
+func (v *valueReader) readLine() {
+	previous := v.lines.number
+	line, err := v.lines.next()
+	if err != nil {
+		v.err = err
+		return
+	}
+	// Blank lines are put back, so that an offset in text gives a line number.
+	blank := min(v.lines.number-previous-1, maxTextBytes)
+	v.text = append(v.text, bytes.Repeat([]byte("\n"), blank)...)
+	v.appendLine(line)
+}
+
+func (v *valueReader) appendLine(line []byte) {
+	v.text = append(v.text, bytes.Trim(line, " \t")...) // indentation does not count towards the limit
+	if len(v.text) > maxTextBytes {
+		v.err = errTooLong
+	}
+	v.text = append(v.text, '\n')
 }
 
 // Compact checks that text is one JSON value that an event can carry, and
@@ -78,9 +81,6 @@ func compactAt(text []byte, firstLine int) ([]byte, error) {
 	refusal, refused := errors.AsType[*protocol.Error](err)
 	if !refused {
 		return data, err
-	}
-	if bytes.IndexByte(text, 0) >= 0 {
-		return nil, errNotText
 	}
 	// encoding/json says where the syntax breaks, which gives the line.
 	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage)))
@@ -94,7 +94,7 @@ func compactAt(text []byte, firstLine int) ([]byte, error) {
 	return nil, fmt.Errorf("not one JSON value (%w%s); %s", syntax, where, remedy(text, int(syntax.Offset)-1))
 }
 
-// remedy knows the habits of other languages that JSON forbids. The syntax broke at text[at].
+// remedy returns advice for the syntax error at text[at].
 func remedy(text []byte, at int) string {
 	before, rest := bytes.TrimSpace(text[:max(at, 0)]), string(text[max(at, 0):])
 	switch {
