@@ -6,12 +6,16 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+	"github.com/posener/complete"
+	"github.com/willabides/kongplete"
 )
 
-// completeCommand is how the scripts ask the program, so that they never go stale.
+// completeCommand is the hidden command that the scripts call with the words typed
+// so far. Users save the scripts, so its arguments and output must stay as they are.
 const completeCommand = "__complete"
 
-// Where the program offers nothing, each script falls back on file names.
+// completionScripts fall back on file names where the program offers nothing.
+// kongplete's own scripts do not, and they hard-code the program's path.
 var completionScripts = map[string]string{
 	"bash": `_gapless() {
 	local IFS=$'\n'
@@ -54,74 +58,35 @@ func (c *completionCmd) Run() error {
 }
 
 // printCompletions prints what the last word may become, one a line.
-func printCompletions(root *kong.Node, words []string) error {
-	if len(words) == 0 {
-		return nil
+func printCompletions(parser *kong.Kong, words []string) error {
+	command, err := kongplete.Command(parser)
+	if err != nil || len(words) == 0 {
+		return err
 	}
-	var lines strings.Builder
-	before, partial := words[:len(words)-1], words[len(words)-1]
-	for _, offer := range offers(root, before, partial) {
-		if strings.HasPrefix(offer, partial) {
-			fmt.Fprintln(&lines, offer)
-		}
-	}
-	_, err := fmt.Fprint(stdout{}, lines.String())
-	return err
-}
-
-func offers(node *kong.Node, before []string, partial string) (all []string) {
-	var open *kong.Flag // the flag whose value comes next
-	for _, word := range before {
-		if word == "=" {
-			continue // bash makes it a word
-		} else if open != nil {
-			open = nil
-		} else if flag := flagNamed(node, word); flag != nil && !flag.IsBool() {
-			open = flag
-		} else if child := childNamed(node, word); child != nil {
-			node = child
-		}
-	}
-	name, _, joined := strings.Cut(partial, "=")
-	switch flag := flagNamed(node, name); {
-	case open != nil:
-		return choices(open.Value)
-	case joined && flag != nil:
-		for _, choice := range choices(flag.Value) {
-			all = append(all, name+"="+choice)
-		}
-	case strings.HasPrefix(partial, "-"):
-		for _, flag := range slices.Concat(node.AllFlags(true)...) {
-			all = append(all, "--"+flag.Name)
-		}
-	case len(node.Positional) > 0:
-		return choices(node.Positional[0])
-	default:
-		for _, child := range node.Children {
-			all = append(all, child.Name)
-		}
-	}
-	return all
-}
-
-func choices(value *kong.Value) []string {
-	return strings.FieldsFunc(value.Enum, func(r rune) bool { return r == ',' })
-}
-
-func flagNamed(node *kong.Node, word string) *kong.Flag {
-	for _, flag := range slices.Concat(node.AllFlags(true)...) {
-		if word == "--"+flag.Name {
-			return flag
+	for _, candidate := range completions(command, words[:len(words)-1], words[len(words)-1]) {
+		if _, err := fmt.Fprintln(stdout{}, candidate); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func childNamed(node *kong.Node, word string) *kong.Node {
-	for _, child := range node.Children {
-		if word == child.Name {
-			return child
+func completions(command complete.Command, before []string, partial string) (matches []string) {
+	// bash passes --flag=value as three words, and the other shells as one.
+	before = slices.DeleteFunc(slices.Clone(before), func(word string) bool { return word == "=" })
+	var prefix string
+	if flag, value, ok := strings.Cut(partial, "="); ok && strings.HasPrefix(flag, "--") {
+		before, partial, prefix = append(before, flag), value, flag+"="
+	}
+	args := complete.Args{All: append(slices.Clone(before), partial), Completed: before, Last: partial}
+	if len(before) > 0 {
+		args.LastCompleted = before[len(before)-1]
+	}
+	for _, candidate := range command.Predict(args) {
+		if strings.HasPrefix(candidate, partial) {
+			matches = append(matches, prefix+candidate)
 		}
 	}
-	return nil
+	slices.Sort(matches)
+	return matches
 }

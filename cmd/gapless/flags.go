@@ -22,7 +22,8 @@ func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
 	return err
 }
 
-// A size is a number of bytes, written as 4096, 64KiB or 1.5MiB.
+// A size is a number of bytes, written as 4096, 64KiB or 1.5MiB. go-humanize would
+// read 1,5MiB as 15 MiB, and guess whether 8M is decimal or binary.
 type size int
 
 var (

@@ -8,7 +8,7 @@ import (
 
 func TestSize(t *testing.T) {
 	for text, want := range map[string]size{
-		"0": 0, "4096": 4096, "12B": 12, "64KiB": 64 << 10, "8 mib": 8 << 20, "1.5MiB": 3 << 19, "1GiB": 1 << 30, "2MB": 2e6,
+		"0": 0, "4096": 4096, "12B": 12, "64KiB": 64 << 10, "8 mib": 8 << 20, "1.5MiB": 3 << 19, "1GiB": 1 << 30, "2MB": 2e6, "4.1MB": 4_100_000,
 	} {
 		var got size
 		if err := got.UnmarshalText([]byte(text)); err != nil || got != want {
@@ -20,6 +20,14 @@ func TestSize(t *testing.T) {
 	} {
 		if err := new(size).UnmarshalText([]byte(text)); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q gave %v; want a word of %s", text, err, says)
+		}
+	}
+}
+
+func TestStatusShowsASizeWithOneDecimal(t *testing.T) {
+	for bytes, want := range map[int64]string{0: "0.0 KiB", 120 << 10: "120.0 KiB", 3 << 19: "1.5 MiB", 1 << 50: "1024.0 TiB"} {
+		if got := formatSize(bytes); got != want {
+			t.Errorf("%d gave %s, want %s", bytes, got, want)
 		}
 	}
 }

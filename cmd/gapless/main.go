@@ -77,7 +77,7 @@ func newParser(root *commands) *kong.Kong {
 func run(ctx context.Context, args []string) error {
 	parser := newParser(new(commands))
 	if len(args) > 0 && args[0] == completeCommand {
-		return printCompletions(parser.Model.Node, args[1:])
+		return printCompletions(parser, args[1:])
 	}
 	for _, warning := range unknownVariables(parser.Model, os.Environ()) {
 		notef("warning: %s", warning)

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
+
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -90,7 +92,7 @@ func (r report) String() string {
 		{"Head", r.Head},
 		{"Floor", r.Floor},
 		{"Events", r.Events},
-		{"Size", readableBytes(r.Bytes)},
+		{"Size", formatSize(r.Bytes)},
 		{"Outbox", outbox},
 		{"Rejected", r.Rejected},
 		{"Notifications", notifications},
@@ -104,10 +106,6 @@ func (r report) String() string {
 	return text.String()
 }
 
-func readableBytes(bytes int64) string {
-	amount, units := float64(bytes)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
-	for amount >= 1024 && len(units) > 1 {
-		amount, units = amount/1024, units[1:]
-	}
-	return fmt.Sprintf("%.1f %s", amount, units[0])
+func formatSize(bytes int64) string {
+	return units.CustomSize("%.1f %s", float64(bytes)/units.KiB, 1024, []string{"KiB", "MiB", "GiB", "TiB"})
 }
