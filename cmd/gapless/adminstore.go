@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// timeoutPatience is how long a command goes on while the server's timeouts end each try.
-	timeoutPatience = 30 * time.Second
-	timeoutPause    = 100 * time.Millisecond
+	// retryWindow is how long a command retries the server's timeouts without making progress.
+	retryWindow = 30 * time.Second
+	retryDelay  = 100 * time.Millisecond
 )
 
-// An adminStore repeats the calls that a timeout of the server's has ended, which
-// is safe for all of them. The store turns those timeouts off, but cannot while it
+// An adminStore retries calls that hit one of the server's timeouts, which is
+// safe for all of them. The store turns those timeouts off, but cannot while it
 // is still connecting, or through a pooler.
 type adminStore struct{ *store.Store }
 
@@ -46,11 +46,11 @@ func retryTimeouts(ctx context.Context, try func() (progressed bool, err error))
 		if progressed {
 			lastProgress = time.Now()
 		}
-		if err == nil || !isServerTimeout(err) || time.Since(lastProgress) > timeoutPatience {
+		if err == nil || !isServerTimeout(err) || time.Since(lastProgress) > retryWindow {
 			return err
 		}
 		select {
-		case <-time.After(timeoutPause):
+		case <-time.After(retryDelay):
 		case <-ctx.Done():
 			return err
 		}
@@ -59,5 +59,5 @@ func retryTimeouts(ctx context.Context, try func() (progressed bool, err error))
 
 // isServerTimeout leaves out a statement that an admin cancelled, which has the same code as statement_timeout.
 func isServerTimeout(err error) bool {
-	return hasState("55P03", "57P05", "25P04")(err) || hasState("57014")(err) && !says("user request")(err)
+	return hasSQLState("55P03", "57P05", "25P04")(err) || hasSQLState("57014")(err) && !hasText("user request")(err)
 }

@@ -28,41 +28,42 @@ func (f clientFlags) dial(ctx context.Context) (*clientsdk.Client, error) {
 	return client, err
 }
 
-// stateReporter tells of trouble, once for each cause, and of its end. Repairs
-// are routine, and go unmentioned.
-func stateReporter(say func(format string, args ...any)) func(clientsdk.State, error) {
-	var trouble string
+// stateReporter logs each connection problem once, and logs the recovery. Repairs
+// are routine, so it leaves them out.
+func stateReporter(logf func(format string, args ...any)) func(clientsdk.State, error) {
+	var problem string
 	return func(state clientsdk.State, cause error) {
-		previous := trouble
+		previous := problem
 		switch state {
 		case clientsdk.Connecting:
-			trouble = fmt.Sprint("reconnecting: ", cause)
+			problem = fmt.Sprint("reconnecting: ", cause)
 		case clientsdk.Degraded:
-			trouble = fmt.Sprint("degraded, and still trying: ", cause)
+			problem = fmt.Sprint("degraded, and still trying: ", cause)
 		case clientsdk.Live:
-			if trouble = ""; previous != "" {
-				say("live again")
+			problem = ""
+			if previous != "" {
+				logf("live again")
 			}
 		}
-		if trouble != "" && trouble != previous {
-			say("%s", trouble)
+		if problem != "" && problem != previous {
+			logf("%s", problem)
 		}
 	}
 }
 
-// timeoutFlag bounds the commands that have an end. The client itself never gives up.
+// timeoutFlag bounds each request of pub and history. The client itself retries for ever.
 type timeoutFlag struct {
 	Timeout duration `default:"1m" help:"How long to wait for one answer, across reconnects. 0 waits for ever."`
 }
 
-// await calls ask with a context that ends at the timeout, and words the error if it does.
-func await[T any](ctx context.Context, f timeoutFlag, ask func(context.Context) (T, error)) (T, error) {
+// callWithTimeout applies --timeout to call, and turns a context error into a message for the user.
+func callWithTimeout[T any](ctx context.Context, f timeoutFlag, call func(context.Context) (T, error)) (T, error) {
 	if f.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(f.Timeout))
 		defer cancel()
 	}
-	answer, err := ask(ctx)
+	answer, err := call(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer in %v; check the relay and its database, or raise --timeout", time.Duration(f.Timeout))
 	} else if errors.Is(err, context.Canceled) {
@@ -88,5 +89,5 @@ func (s selection) check() error {
 	return nil
 }
 
-// satisfiedBy reports whether that many events are all that was asked for.
-func (s selection) satisfiedBy(printed int64) bool { return s.Count != nil && printed >= *s.Count }
+// countReached reports whether --count events have been printed.
+func (s selection) countReached(printed int64) bool { return s.Count != nil && printed >= *s.Count }

@@ -44,14 +44,14 @@ func (f cursorFile) save(cursor protocol.Cursor) error {
 		path = target
 	}
 	// A fixed name, so that kills leave one stray file at most.
-	draft := path + ".gapless-tmp"
-	file, err := os.Create(draft)
+	tempPath := path + ".gapless-tmp"
+	file, err := os.Create(tempPath)
 	if err != nil {
 		return unusableCursorFile(err)
 	}
 	_, err = fmt.Fprintln(file, cursor)
 	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(draft, path)
+		err = os.Rename(tempPath, path)
 	}
 	if err != nil {
 		return unusableCursorFile(err)

@@ -42,24 +42,24 @@ func decodeDatabaseURL(ctx *kong.DecodeContext, target reflect.Value) error {
 }
 
 // openStore opens a database whose schema suits this release.
-func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (log adminStore, schemaVersion int64, err error) {
+func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (db adminStore, schemaVersion int64, err error) {
 	schema, err := migrations.Inspect(ctx, f.DatabaseURL)
 	if err != nil {
-		return log, 0, explainDatabase(err)
+		return db, 0, explainDatabase(err)
 	}
 	if err := schema.Usable(); err != nil {
-		return log, 0, explainDatabase(err)
+		return db, 0, explainDatabase(err)
 	}
-	log.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
-	return log, schema.Version, err
+	db.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
+	return db, schema.Version, err
 }
 
-// withStore runs an admin's task.
+// withStore opens the store, runs task, and adds a remedy to its error.
 func (f *databaseFlags) withStore(ctx context.Context, task func(adminStore) error) error {
-	log, _, err := f.openStore(ctx, "")
+	db, _, err := f.openStore(ctx, "")
 	if err != nil {
 		return err
 	}
-	defer log.Close()
-	return explainDatabase(task(log))
+	defer db.Close()
+	return explainDatabase(task(db))
 }

@@ -39,7 +39,7 @@ func explainDatabase(err error) error {
 	case "55P03":
 		return fmt.Errorf("%w; end the transaction that holds a lock in the schema gapless, which pg_locks shows", err)
 	case "P0001":
-		return errors.New(pgErr.Message) // ours, with its remedy
+		return errors.New(pgErr.Message) // raised by the schema's own functions, with a remedy
 	}
 	if isServerTimeout(err) {
 		return fmt.Errorf("%w; raise that timeout for this role, or give the database's direct address in place of a pooler's", err)
@@ -55,34 +55,34 @@ type connectFailure struct {
 
 const cannotConnect = "cannot connect to the database"
 
-// connectFailures has the most telling first: pgx tries each address with and
-// without TLS, and often only one of those tries meets the true cause.
+// connectFailures is ordered from most to least specific. pgx tries each address
+// with and without TLS, and often only one of those attempts shows the real cause.
 var connectFailures = []connectFailure{
-	{hasState("28P01"), "the database refused the login", "check the user and the password in --database-url"},
-	{hasState("3D000"), cannotConnect, "create it, or correct --database-url"},
-	{hasState("42501"), cannotConnect, "grant this role that right, or correct --database-url"},
-	{hasState("42704", "22023", "55P02", "42601"), "the database refused a setting",
+	{hasSQLState("28P01"), "the database refused the login", "check the user and the password in --database-url"},
+	{hasSQLState("3D000"), cannotConnect, "create it, or correct --database-url"},
+	{hasSQLState("42501"), cannotConnect, "grant this role that right, or correct --database-url"},
+	{hasSQLState("42704", "22023", "55P02", "42601"), "the database refused a setting",
 		"correct or remove that parameter in --database-url, or in PGOPTIONS"},
-	{says("unsupported startup parameter"), "the pooler refused a setting", "remove that parameter from --database-url, or give the direct address"},
-	{hasState("53300"), cannotConnect, "close some connections, or raise the limit"},
+	{hasText("unsupported startup parameter"), "the pooler refused a setting", "remove that parameter from --database-url, or give the direct address"},
+	{hasSQLState("53300"), cannotConnect, "close some connections, or raise the limit"},
 	{isServerTimeout, cannotConnect, "raise that timeout for this role"},
-	{hasState("57P03"), cannotConnect, "try again once it has started"},
-	{hasState("28000"), "the database refused the login",
+	{hasSQLState("57P03"), cannotConnect, "try again once it has started"},
+	{hasSQLState("28000"), "the database refused the login",
 		"check the user and the password in --database-url, and its sslmode against the server's pg_hba.conf"},
 	{hasType[x509.HostnameError], "the database's certificate is for another name", "connect by a name that it has, or use sslmode=verify-ca"},
 	{hasType[x509.UnknownAuthorityError], "the database's certificate is not trusted", "give your host's CA file as sslrootcert in --database-url"},
 	{hasType[*tls.CertificateVerificationError], "the database's certificate is not valid", "renew it, and check this machine's clock"},
-	{says("channel binding"), cannotConnect, "channel_binding=require needs TLS and a SCRAM password, so check sslmode in --database-url"},
+	{hasText("channel binding"), cannotConnect, "channel_binding=require needs TLS and a SCRAM password, so check sslmode in --database-url"},
 	{hasType[*pgconn.PgError], "the database refused the connection", "check --database-url, and the server's log"},
 	{func(err error) bool { return errors.Is(err, pgconn.ErrStandbyConnection) }, "found no primary",
 		"give the primary's address in --database-url, or promote a standby"},
 	{hasType[*net.DNSError], "cannot find the database", "check the host's name in --database-url"},
-	{func(err error) bool { return !says("tls error")(err) || pgconn.Timeout(err) }, "cannot reach the database",
+	{func(err error) bool { return !hasText("tls error")(err) || pgconn.Timeout(err) }, "cannot reach the database",
 		"check that it is running, and check --database-url"},
 	{func(error) bool { return true }, "cannot set up TLS with the database", "check that the server has TLS on, and check sslmode in --database-url"},
 }
 
-func hasState(states ...string) func(error) bool {
+func hasSQLState(states ...string) func(error) bool {
 	return func(err error) bool {
 		pgErr, ok := errors.AsType[*pgconn.PgError](err)
 		return ok && slices.Contains(states, pgErr.Code)
@@ -91,43 +91,43 @@ func hasState(states ...string) func(error) bool {
 
 func hasType[E error](err error) bool { return errors.As(err, new(E)) }
 
-func says(text string) func(error) bool {
+func hasText(text string) func(error) bool {
 	return func(err error) bool { return strings.Contains(err.Error(), text) }
 }
 
-// explainConnect gives the cause at each address, and the remedy for the most telling one.
+// explainConnect gives the cause at each address, and the remedy for the most specific one.
 func explainConnect(err *pgconn.ConnectError) error {
-	rank := func(try error) int {
-		return slices.IndexFunc(connectFailures, func(f connectFailure) bool { return f.matches(try) })
+	rank := func(attempt error) int {
+		return slices.IndexFunc(connectFailures, func(f connectFailure) bool { return f.matches(attempt) })
 	}
-	tries := joinedErrors(err)
-	slices.SortStableFunc(tries, func(a, b error) int { return rank(a) - rank(b) })
-	var places, causes []string
-	for _, try := range tries {
-		place, cause := describeTry(try)
-		if !slices.Contains(places, place) {
-			places, causes = append(places, place), append(causes, place+"("+cause+")")
+	attempts := joinedErrors(err)
+	slices.SortStableFunc(attempts, func(a, b error) int { return rank(a) - rank(b) })
+	var addresses, causes []string
+	for _, attempt := range attempts {
+		address, cause := describeAttempt(attempt)
+		if !slices.Contains(addresses, address) {
+			addresses, causes = append(addresses, address), append(causes, address+"("+cause+")")
 		}
 	}
-	failure := connectFailures[rank(tries[0])]
+	failure := connectFailures[rank(attempts[0])]
 	return fmt.Errorf("%s %s; %s", failure.summary, strings.Join(causes, " or "), failure.remedy)
 }
 
-// describeTry returns "at ADDRESS ", if known, and the cause. pgx has the address
+// describeAttempt returns "at ADDRESS ", if known, and the cause. pgx has the address
 // only in its text, "address (host): cause".
-func describeTry(try error) (place, cause string) {
-	if dnsErr, ok := errors.AsType[*net.DNSError](try); ok {
+func describeAttempt(attempt error) (address, cause string) {
+	if dnsErr, ok := errors.AsType[*net.DNSError](attempt); ok {
 		return "at " + dnsErr.Name + " ", dnsErr.Err
 	}
-	if before, _, ok := strings.Cut(try.Error(), " ("); ok && !strings.Contains(before, ": ") {
-		place = "at " + before + " "
+	if before, _, ok := strings.Cut(attempt.Error(), " ("); ok && !strings.Contains(before, ": ") {
+		address = "at " + before + " "
 	}
-	if pgErr, ok := errors.AsType[*pgconn.PgError](try); ok {
-		return place, pgErr.Message
-	} else if pgconn.Timeout(try) {
-		return place, "no answer within connect_timeout"
+	if pgErr, ok := errors.AsType[*pgconn.PgError](attempt); ok {
+		return address, pgErr.Message
+	} else if pgconn.Timeout(attempt) {
+		return address, "no answer within connect_timeout"
 	}
-	return place, innermost(try).Error()
+	return address, rootCause(attempt).Error()
 }
 
 // joinedErrors returns the first list of errors under err, or else its cause alone.
@@ -140,8 +140,8 @@ func joinedErrors(err *pgconn.ConnectError) []error {
 	return []error{err.Unwrap()}
 }
 
-// innermost returns the root cause, and of several the last.
-func innermost(err error) error {
+// rootCause unwraps err fully. Of joined errors it follows the last.
+func rootCause(err error) error {
 	for {
 		var inner error
 		if joined, ok := err.(interface{ Unwrap() []error }); ok {

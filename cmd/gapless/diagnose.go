@@ -9,12 +9,13 @@ import (
 )
 
 const (
-	// stuckOutbox is many polls, so a running relay would have come by.
-	stuckOutbox = 10 * time.Second
-	// longestAppend is how long an append may wait for its turn.
-	longestAppend = 10 * time.Second
-	// stuckQueue is about 80 MB, far more than a listener that reads falls behind.
-	stuckQueue = 0.01
+	// maxOutboxAge spans many polls, so a running relay would have emptied the outbox.
+	maxOutboxAge = 10 * time.Second
+	// appendTimeout is how long an append may wait for the lock.
+	appendTimeout = 10 * time.Second
+	// maxQueueUsage is about 80 MB of the notification queue. A listener that is
+	// still reading never falls that far behind.
+	maxQueueUsage = 0.01
 )
 
 // A warning is something that weakens a promise. Scripts rely on its name.
@@ -25,15 +26,15 @@ type warning struct {
 }
 
 // diagnose never returns nil, which JSON would show as null.
-func diagnose(status store.Status, unheard error) []warning {
+func diagnose(status store.Status, notifyErr error) []warning {
 	return append([]warning{}, slices.Concat(
-		diagnoseBacklog(status), diagnoseNotifications(status, unheard), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
-		diagnoseSwitches(status), diagnoseStandby(status), diagnoseCommit(status), diagnoseTimeout(status),
+		diagnoseBacklog(status), diagnoseNotifications(status, notifyErr), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
+		diagnoseDisabledSettings(status), diagnoseStandby(status), diagnoseCommit(status), diagnoseTimeout(status),
 	)...)
 }
 
 func diagnoseBacklog(status store.Status) (found []warning) {
-	if status.OutboxAge > stuckOutbox {
+	if status.OutboxAge > maxOutboxAge {
 		found = append(found, warning{"outbox", "SQL publishes are not reaching the log.",
 			"Start a relay on this database, or see why the running ones cannot write: /readyz and their logs say."})
 	}
@@ -44,21 +45,21 @@ func diagnoseBacklog(status store.Status) (found []warning) {
 	return found
 }
 
-func diagnoseNotifications(status store.Status, unheard error) []warning {
-	if unheard == nil {
+func diagnoseNotifications(status store.Status, notifyErr error) []warning {
+	if notifyErr == nil {
 		return nil
 	}
 	remedy := "Give the database's direct address, not a pooler's, as --notify-url, both here and to serve."
-	if status.QueueUsage >= stuckQueue {
+	if status.QueueUsage >= maxQueueUsage {
 		remedy = "Free the notification queue first."
 	}
 	return []warning{{"notifications",
-		fmt.Sprintf("Notifications do not arrive (%v), so events wait for a poll, and ephemeral ones do not cross nodes.", innermost(unheard)),
+		fmt.Sprintf("Notifications do not arrive (%v), so events wait for a poll, and ephemeral ones do not cross nodes.", rootCause(notifyErr)),
 		remedy}}
 }
 
 func diagnoseQueue(status store.Status) []warning {
-	if status.QueueUsage < stuckQueue {
+	if status.QueueUsage < maxQueueUsage {
 		return nil
 	}
 	suspects := "It is a session of pg_stat_activity, in any database, that has run LISTEN and now waits in ClientWrite or is idle in a transaction"
@@ -89,15 +90,15 @@ func diagnoseReadOnly(status store.Status) []warning {
 		"Hosts do this when the disk is nearly full. Add space, or free some with `gapless trim`, which still works. Then turn the setting off."}}
 }
 
-func diagnoseSwitches(status store.Status) (found []warning) {
+func diagnoseDisabledSettings(status store.Status) (found []warning) {
 	const corruption = "a power cut can lose acknowledged events and corrupt the database"
-	for _, setting := range []struct{ name, harm string }{
+	for _, setting := range []struct{ name, consequence string }{
 		{"fsync", corruption},
 		{"full_page_writes", corruption + ", unless the file system rules out partial writes"},
 		{"autovacuum", "the space of trimmed events and of the outbox is not reused"},
 	} {
 		if status.Settings[setting.name] == "off" {
-			found = append(found, warning{setting.name, fmt.Sprintf("%s is off, so %s.", setting.name, setting.harm),
+			found = append(found, warning{setting.name, fmt.Sprintf("%s is off, so %s.", setting.name, setting.consequence),
 				fmt.Sprintf("ALTER SYSTEM SET %s = on; SELECT pg_reload_conf();", setting.name)})
 		}
 	}
@@ -121,33 +122,33 @@ func diagnoseStandby(status store.Status) []warning {
 }
 
 func diagnoseCommit(status store.Status) []warning {
-	var harm string
+	var consequence string
 	level := status.Settings["synchronous_commit"]
 	switch {
 	case level == "off": // which relays override for themselves
-		harm = "a crash can lose a transaction that called gapless.publish, with its events"
+		consequence = "a crash can lose a transaction that called gapless.publish, with its events"
 	case level == "local" && wantsStandby(status):
-		harm = "events are acknowledged before the standby has them"
+		consequence = "events are acknowledged before the standby has them"
 	case level == "remote_write" && wantsStandby(status):
-		harm = "events are acknowledged before they are on the standby's disk"
+		consequence = "events are acknowledged before they are on the standby's disk"
 	default:
 		return nil
 	}
-	return []warning{{"synchronous_commit", fmt.Sprintf("synchronous_commit is %s, so %s.", level, harm),
+	return []warning{{"synchronous_commit", fmt.Sprintf("synchronous_commit is %s, so %s.", level, consequence),
 		"For each role that publishes or serves: ALTER ROLE name SET synchronous_commit = on;"}}
 }
 
 func diagnoseTimeout(status store.Status) []warning {
-	var harm string
+	var consequence string
 	timeout, _ := time.ParseDuration(status.Settings["statement_timeout"] + "ms") // Postgres gives a number
 	switch {
-	case timeout > 0 && timeout < longestAppend:
-		harm = "an append that takes longer is cancelled each time that it is tried"
+	case timeout > 0 && timeout < appendTimeout:
+		consequence = "an append that takes longer is cancelled each time that it is tried"
 	case timeout > 0 && wantsStandby(status):
-		harm = "it can end the wait for the standby, and show subscribers events that a failover takes back"
+		consequence = "it can end the wait for the standby, and show subscribers events that a failover takes back"
 	default:
 		return nil
 	}
-	return []warning{{"statement_timeout", fmt.Sprintf("statement_timeout is %v for this role. A relay cannot turn it off through a pooler, and there %s.", timeout, harm),
+	return []warning{{"statement_timeout", fmt.Sprintf("statement_timeout is %v for this role. A relay cannot turn it off through a pooler, and there %s.", timeout, consequence),
 		"For the relay's role: ALTER ROLE name SET statement_timeout = 0; then restart the relays."}}
 }

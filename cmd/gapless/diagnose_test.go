@@ -14,16 +14,16 @@ func TestEachWeaknessGetsOneDocumentedWarning(t *testing.T) {
 	type settings = map[string]string
 	var given []string
 	for _, c := range []struct {
-		want    string
-		changed settings
-		status  store.Status
-		away    bool
-		unheard error
+		want        string
+		changed     settings
+		status      store.Status
+		standbyDown bool
+		notifyErr   error
 	}{
 		{status: store.Status{Outbox: 5, OutboxAge: time.Second}},
 		{want: "outbox", status: store.Status{Outbox: 1, OutboxAge: time.Minute}},
 		{want: "rejected", status: store.Status{Rejected: 1}},
-		{want: "notifications", unheard: errors.New("silence")},
+		{want: "notifications", notifyErr: errors.New("silence")},
 		{status: store.Status{QueueUsage: 0.001, LogAhead: time.Second}},
 		{want: "notification_queue", status: store.Status{QueueUsage: 0.2}},
 		{want: "clock", status: store.Status{LogAhead: time.Hour}},
@@ -31,7 +31,7 @@ func TestEachWeaknessGetsOneDocumentedWarning(t *testing.T) {
 		{want: "fsync", changed: settings{"fsync": "off"}},
 		{want: "full_page_writes", changed: settings{"full_page_writes": "off"}},
 		{want: "autovacuum", changed: settings{"autovacuum": "off"}},
-		{want: "standby_away", away: true},
+		{want: "standby_away", standbyDown: true},
 		{changed: settings{"synchronous_commit": "remote_apply"}},
 		{want: "synchronous_commit", changed: settings{"synchronous_commit": "off"}},
 		{want: "synchronous_commit", changed: settings{"synchronous_commit": "local"}},
@@ -41,11 +41,11 @@ func TestEachWeaknessGetsOneDocumentedWarning(t *testing.T) {
 		{want: "no_standby statement_timeout", changed: settings{"synchronous_standby_names": "", "statement_timeout": "500"}},
 	} {
 		c.status.Settings = settings{"fsync": "on", "synchronous_commit": "on", "synchronous_standby_names": "*", "statement_timeout": "0"}
-		if maps.Copy(c.status.Settings, c.changed); !c.away {
+		if maps.Copy(c.status.Settings, c.changed); !c.standbyDown {
 			c.status.Standbys = 1
 		}
 		var names []string
-		for _, w := range diagnose(c.status, c.unheard) {
+		for _, w := range diagnose(c.status, c.notifyErr) {
 			names = append(names, w.Name)
 		}
 		if got := strings.Join(names, " "); got != c.want {

@@ -39,16 +39,17 @@ func (c *historyCmd) Run(ctx context.Context) error {
 	return c.printPages(ctx, client, query)
 }
 
-// printPages pages by hand, so that a slow reader of the output is no timeout.
+// printPages requests each page itself, so that time spent blocked on the output
+// does not count towards --timeout.
 func (c *historyCmd) printPages(ctx context.Context, client *clientsdk.Client, query clientsdk.Query) error {
 	var out printer
 	progress := stderr.track("written", !isTerminal(os.Stdout))
 	defer progress.stop()
-	for !c.satisfiedBy(out.printed) {
+	for !c.countReached(out.printed) {
 		if c.Count != nil {
 			query.Limit = int(min(*c.Count-out.printed, protocol.MaxPageEvents))
 		}
-		page, err := await(ctx, c.timeoutFlag, func(ctx context.Context) (protocol.Page, error) { return client.History(ctx, query) })
+		page, err := callWithTimeout(ctx, c.timeoutFlag, func(ctx context.Context) (protocol.Page, error) { return client.History(ctx, query) })
 		if err != nil {
 			return err
 		}

@@ -110,11 +110,12 @@ func explainUsage(err error) error {
 			command = node.FullPath()
 		}
 	}
-	return usagef("%s; see \"%s --help\"", credential.ReplaceAllString(err.Error(), "$1(hidden)"), command)
+	return usagef("%s; see \"%s --help\"", credentialPattern.ReplaceAllString(err.Error(), "$1(hidden)"), command)
 }
 
-// credential finds a database URL, token or secret whose flag was forgotten.
-var credential = regexp.MustCompile(`(unexpected argument )(?:.*(?:@|password=).*|\S{32,})`)
+// credentialPattern matches a database URL, token or secret given without its flag,
+// which kong would quote in its error.
+var credentialPattern = regexp.MustCompile(`(unexpected argument )(?:.*(?:@|password=).*|\S{32,})`)
 
 func exitCode(err error) int {
 	switch {

@@ -80,7 +80,7 @@ func TestVersionNamesTheCommit(t *testing.T) {
 	}
 }
 
-func TestTroubleIsReportedOnceAndSoIsItsEnd(t *testing.T) {
+func TestEachConnectionProblemAndRecoveryIsReportedOnce(t *testing.T) {
 	var said []string
 	report := stateReporter(func(format string, args ...any) { said = append(said, fmt.Sprintf(format, args...)) })
 	report(clientsdk.Live, nil)

@@ -10,7 +10,7 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// errOutputClosed ends a command quietly: whoever read its output has had enough.
+// errOutputClosed ends a command quietly: the reader of its output has exited, as head does.
 var errOutputClosed = errors.New("standard output is closed")
 
 // stdout is standard output, with errors that main knows how to report.
@@ -35,8 +35,8 @@ func isClosedPipe(err error) bool {
 	return errors.Is(err, syscall.EPIPE)
 }
 
-// A printer writes events to standard output, one a line. Each write is of whole
-// lines, where a bufio.Writer would leave half of one for a kill to expose.
+// A printer writes events to standard output, one a line. It writes only whole
+// lines. A bufio.Writer flushes in mid-line, so a kill would leave half an event.
 type printer struct {
 	buffer  []byte
 	printed int64

@@ -17,8 +17,8 @@ import (
 const (
 	// pipelineDepth bounds the events sent and not yet counted. The client bounds their bytes.
 	pipelineDepth = 1024
-	// answerGrace is how long answers are still awaited after a signal.
-	answerGrace = 5 * time.Second
+	// signalGracePeriod is how long answers are still awaited after a signal.
+	signalGracePeriod = 5 * time.Second
 )
 
 type sentEvent struct {
@@ -27,26 +27,28 @@ type sentEvent struct {
 }
 
 // publishAll sends values until the first failure, and then still waits for the
-// answers to all that it has sent, so that the tally is true.
-func (c *pubCmd) publishAll(ctx context.Context, client *clientsdk.Client, values iter.Seq2[input.Value, error]) (tally, error) {
-	waiting, stopWaiting := context.WithCancel(context.WithoutCancel(ctx))
+// answers to all that it has sent, so that the counts are accurate.
+func (c *pubCmd) publishAll(ctx context.Context, client *clientsdk.Client, values iter.Seq2[input.Value, error]) (publishResult, error) {
+	waitCtx, stopWaiting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWaiting()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(answerGrace, stopWaiting) })()
-	sending, stopSending := context.WithCancel(ctx)
+	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(signalGracePeriod, stopWaiting) })
+	defer stopWatching()
+	sendCtx, stopSending := context.WithCancel(ctx)
 	defer stopSending()
 
 	sent := make(chan sentEvent, pipelineDepth)
 	var sendErr, answerErr error
 	go func() {
 		defer close(sent)
-		sendErr = c.send(sending, client, values, sent)
+		sendErr = c.send(sendCtx, client, values, sent)
 	}()
-	result := tally{ephemeral: c.Ephemeral}
+	result := publishResult{ephemeral: c.Ephemeral}
 	progress := stderr.track("published", c.Data == nil && !isTerminal(os.Stdin))
 	defer progress.stop()
 	for event := range sent {
-		receipt, err := await(waiting, c.timeoutFlag, event.Wait)
-		if result.add(receipt, err); err == nil {
+		receipt, err := callWithTimeout(waitCtx, c.timeoutFlag, event.Wait)
+		result.add(receipt, err)
+		if err == nil {
 			progress.events.Add(1)
 			continue
 		}
@@ -118,50 +120,52 @@ func isRefusal(err error) bool {
 	return ok && code != protocol.CodeUnavailable && code != protocol.CodeUnauthorized
 }
 
-// A tally counts what became of the events that were sent.
-type tally struct {
+// A publishResult counts what became of the events that were sent.
+type publishResult struct {
 	ephemeral bool
 	last      clientsdk.Receipt
 
 	stored, duplicates, refused, unknown int
-	late                                 int // stored, although an earlier one failed
+	storedAfterFailure                   int
 }
 
-func (t *tally) add(receipt clientsdk.Receipt, err error) {
-	switch t.last = receipt; {
+func (r *publishResult) add(receipt clientsdk.Receipt, err error) {
+	r.last = receipt
+	switch {
 	case isRefusal(err):
-		t.refused++
+		r.refused++
 	case err != nil:
-		t.unknown++
+		r.unknown++
 	case receipt.Duplicate:
-		t.duplicates++
+		r.duplicates++
 	default:
-		if t.stored++; t.refused+t.unknown > 0 {
-			t.late++
+		r.stored++
+		if r.refused+r.unknown > 0 {
+			r.storedAfterFailure++
 		}
 	}
 }
 
-func (t tally) String() string {
+func (r publishResult) String() string {
 	noun, verb := "events", "stored"
-	if t.stored == 1 {
+	if r.stored == 1 {
 		noun = "event"
 	}
-	if t.ephemeral {
+	if r.ephemeral {
 		verb = "sent"
 	}
-	text := fmt.Sprintf("%d %s %s", t.stored, noun, verb)
-	if t.late > 0 {
-		text += fmt.Sprintf(" (%d from later lines, already on their way)", t.late)
+	text := fmt.Sprintf("%d %s %s", r.stored, noun, verb)
+	if r.storedAfterFailure > 0 {
+		text += fmt.Sprintf(" (%d from later lines, already on their way)", r.storedAfterFailure)
 	}
-	if t.duplicates > 0 {
-		text += fmt.Sprintf(", %d already there", t.duplicates)
+	if r.duplicates > 0 {
+		text += fmt.Sprintf(", %d already there", r.duplicates)
 	}
-	if t.refused > 0 {
-		text += fmt.Sprintf(", %d refused", t.refused)
+	if r.refused > 0 {
+		text += fmt.Sprintf(", %d refused", r.refused)
 	}
-	if t.unknown > 0 {
-		text += fmt.Sprintf(", %d unanswered and perhaps %s", t.unknown, verb)
+	if r.unknown > 0 {
+		text += fmt.Sprintf(", %d unanswered and perhaps %s", r.unknown, verb)
 	}
 	return text
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// progressDelay keeps a short run from showing any.
+	// progressDelay keeps a short run from showing progress.
 	progressDelay    = time.Second
 	progressInterval = 200 * time.Millisecond
 )
@@ -22,13 +22,13 @@ var stderr = &display{out: os.Stderr, terminal: isTerminal(os.Stderr)}
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// A display takes whole lines, and on a terminal keeps a line of progress below them.
+// A display writes messages, and on a terminal keeps a progress line below them.
 type display struct {
 	out      io.Writer
 	terminal bool
 
-	mu    sync.Mutex
-	shown int // the width of the progress line
+	mu            sync.Mutex
+	progressWidth int // Guarded by mu. It is 0 when no progress line is shown.
 }
 
 // replace writes over the progress line. It uses no escape sequence, which not
@@ -37,13 +37,14 @@ func (d *display) replace(text string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var erase string
-	if d.shown > 0 {
-		erase = "\r" + strings.Repeat(" ", d.shown) + "\r"
+	if d.progressWidth > 0 {
+		erase = "\r" + strings.Repeat(" ", d.progressWidth) + "\r"
 	}
-	if d.shown = len(text); strings.HasSuffix(text, "\n") {
-		d.shown = 0
+	d.progressWidth = len(text)
+	if strings.HasSuffix(text, "\n") {
+		d.progressWidth = 0
 	}
-	_, _ = io.WriteString(d.out, erase+text) // there is nowhere else to say it
+	_, _ = io.WriteString(d.out, erase+text) // there is nowhere to report a failure
 }
 
 // A progress counts events until it is stopped.
@@ -52,19 +53,19 @@ type progress struct {
 	stop   func()
 }
 
-// track shows "N events VERB", if wanted. The caller must stop it before its last words.
-func (d *display) track(verb string, wanted bool) *progress {
+// track shows "N events VERB", if enabled. The caller must stop it before printing its result.
+func (d *display) track(verb string, enabled bool) *progress {
 	p := &progress{stop: func() {}}
-	if !wanted || !d.terminal {
+	if !enabled || !d.terminal {
 		return p
 	}
-	began, done := time.Now(), make(chan struct{})
-	var painter sync.WaitGroup
-	painter.Go(func() {
+	start, done := time.Now(), make(chan struct{})
+	var updater sync.WaitGroup
+	updater.Go(func() {
 		for wait := progressDelay; ; wait = progressInterval {
 			select {
 			case <-time.After(wait):
-				d.replace(fmt.Sprintf("%d events %s in %v", p.events.Load(), verb, time.Since(began).Truncate(time.Second)))
+				d.replace(fmt.Sprintf("%d events %s in %v", p.events.Load(), verb, time.Since(start).Truncate(time.Second)))
 			case <-done:
 				d.replace("")
 				return
@@ -73,7 +74,7 @@ func (d *display) track(verb string, wanted bool) *progress {
 	})
 	p.stop = func() {
 		close(done)
-		painter.Wait()
+		updater.Wait()
 	}
 	return p
 }

@@ -60,18 +60,18 @@ func (c *pubCmd) check() error {
 	if err := protocol.CheckStream(c.Stream); err != nil || c.Key == nil {
 		return err
 	}
-	// Better now than a million events in, when the number has grown.
-	const mostBeforeNumber = 240
+	// Checked up front, or a key would become too long midway, as its number grows.
+	const maxKeyPrefix = 240
 	switch {
 	case c.Ephemeral:
 		return usagef("an ephemeral event is not stored, so it cannot have a key; drop --key or --ephemeral")
-	case c.Data == nil && len(*c.Key) > mostBeforeNumber:
-		return usagef("--key leaves no room for each event's number; shorten it to %d bytes", mostBeforeNumber)
+	case c.Data == nil && len(*c.Key) > maxKeyPrefix:
+		return usagef("--key leaves no room for each event's number; shorten it to %d bytes", maxKeyPrefix)
 	}
 	return protocol.CheckKey(*c.Key)
 }
 
-// options returns those of the nth event, counting from 1. The form of the key
+// options returns the options for the nth event, counting from 1. The form of the key
 // must never change, or running an import again would store it twice.
 func (c *pubCmd) options(n int) []clientsdk.PublishOption {
 	switch {

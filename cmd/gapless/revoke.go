@@ -24,8 +24,8 @@ func (c *revokeCmd) Run(ctx context.Context) error {
 	if protocol.CheckKey(c.Subject) != nil {
 		return usagef("%q cannot be a subject; give 1 to 255 bytes of UTF-8 with no control character", c.Subject)
 	}
-	return c.withStore(ctx, func(log adminStore) error {
-		err := log.Revoke(ctx, c.Subject)
+	return c.withStore(ctx, func(db adminStore) error {
+		err := db.Revoke(ctx, c.Subject)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "42501" {
 			return fmt.Errorf("%s; connect as the database's owner, or as the role given to `gapless migrate up --app-role`", pgErr.Message)
 		} else if err != nil {

@@ -39,20 +39,20 @@ type report struct {
 }
 
 func (c *statusCmd) Run(ctx context.Context) error {
-	log, schemaVersion, err := c.openStore(ctx, c.NotifyURL)
+	db, schemaVersion, err := c.openStore(ctx, c.NotifyURL)
 	if err != nil {
 		return err
 	}
-	defer log.Close()
-	status, err := log.Status(ctx)
+	defer db.Close()
+	status, err := db.Status(ctx)
 	if err != nil {
 		return explainDatabase(err)
 	}
-	unheard := log.CheckNotifications(ctx)
+	notifyErr := db.CheckNotifications(ctx)
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
-	r := newReport(schemaVersion, status, unheard)
+	r := newReport(schemaVersion, status, notifyErr)
 	if c.JSON {
 		encoder := json.NewEncoder(stdout{})
 		encoder.SetEscapeHTML(false)
@@ -62,7 +62,7 @@ func (c *statusCmd) Run(ctx context.Context) error {
 	return err
 }
 
-func newReport(schemaVersion int64, status store.Status, unheard error) report {
+func newReport(schemaVersion int64, status store.Status, notifyErr error) report {
 	return report{
 		SchemaVersion: schemaVersion,
 		Head:          status.Head.String(),
@@ -72,9 +72,9 @@ func newReport(schemaVersion int64, status store.Status, unheard error) report {
 		Outbox:        status.Outbox,
 		OutboxAge:     status.OutboxAge.Seconds(),
 		Rejected:      status.Rejected,
-		Notifications: unheard == nil,
+		Notifications: notifyErr == nil,
 		Nodes:         status.Nodes,
-		Warnings:      diagnose(status, unheard),
+		Warnings:      diagnose(status, notifyErr),
 	}
 }
 

@@ -80,71 +80,73 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f := follower{sub: sub, file: c.CursorFile}
-	if err := f.commit(); err != nil {
+	w := subscriptionWriter{sub: sub, file: c.CursorFile}
+	if err := w.commit(); err != nil {
 		return err
 	}
 	notef("following %s after %v", strings.Join(c.Patterns, " "), sub.Cursor())
-	if c.satisfiedBy(0) {
+	if c.countReached(0) {
 		return nil
 	}
-	return f.follow(ctx, c.satisfiedBy)
+	return w.run(ctx, c.countReached)
 }
 
-// commitInterval bounds what a kill repeats, while events come without a pause.
+// commitInterval is how often the cursor is saved while events arrive without a
+// pause. It bounds how many are printed again after a kill.
 const commitInterval = 100 * time.Millisecond
 
-// A follower prints a subscription's events. Its cursor file is never ahead of
-// its output.
-type follower struct {
-	sub       *clientsdk.Subscription
-	out       printer
-	file      cursorFile
-	saved     *protocol.Cursor
-	committed time.Time
+// A subscriptionWriter prints a subscription's events and saves its cursor. The
+// cursor is saved only after the events before it are written out, so a crash can
+// repeat events but never skip one.
+type subscriptionWriter struct {
+	sub        *clientsdk.Subscription
+	out        printer
+	file       cursorFile
+	saved      *protocol.Cursor
+	lastCommit time.Time
 }
 
-func (f *follower) follow(ctx context.Context, enough func(printed int64) bool) error {
+func (w *subscriptionWriter) run(ctx context.Context, done func(printed int64) bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var failure error
 	commitIfDue := func() {
-		if failure == nil && (f.sub.Buffered() == 0 || time.Since(f.committed) >= commitInterval) {
-			failure = f.commit()
+		if failure == nil && (w.sub.Buffered() == 0 || time.Since(w.lastCommit) >= commitInterval) {
+			failure = w.commit()
 		}
 		if failure != nil {
 			stop()
 		}
 	}
-	f.sub.OnCheckpoint(func(protocol.Cursor) { commitIfDue() }) // a quiet stream's cursor moves too
-	for event, err := range f.sub.Events(ctx) {
+	w.sub.OnCheckpoint(func(protocol.Cursor) { commitIfDue() }) // a quiet stream's cursor moves too
+	for event, err := range w.sub.Events(ctx) {
 		if err == nil {
-			failure = f.out.print(event)
+			failure = w.out.print(event)
 			commitIfDue()
 		}
 		if failure != nil {
 			return failure // the output may lack events, so the cursor must stay
-		} else if err != nil || enough(f.out.printed) {
-			return cmp.Or(f.commit(), err)
+		} else if err != nil || done(w.out.printed) {
+			return cmp.Or(w.commit(), err)
 		}
 	}
 	return nil
 }
 
 // commit writes out every event taken so far, and only then saves the cursor.
-func (f *follower) commit() error {
-	if err := f.out.flush(); err != nil {
+func (w *subscriptionWriter) commit() error {
+	if err := w.out.flush(); err != nil {
 		return err
 	}
-	if cursor := f.sub.Cursor(); f.file != "" && (f.saved == nil || *f.saved != cursor) {
+	if cursor := w.sub.Cursor(); w.file != "" && (w.saved == nil || *w.saved != cursor) {
 		if err := syncOutput(); err != nil {
 			return err
 		}
-		if err := f.file.save(cursor); err != nil {
+		if err := w.file.save(cursor); err != nil {
 			return err
 		}
-		f.saved = &cursor
+		w.saved = &cursor
 	}
-	f.committed = time.Now()
+	w.lastCommit = time.Now()
 	return nil
 }

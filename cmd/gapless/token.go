@@ -23,7 +23,7 @@ type signingFlags struct {
 // A secretList takes one secret from each use of its flag.
 type secretList []string
 
-// Decode is called by kong, whose own would refuse a secret that starts with a
+// Decode replaces kong's decoder, which would refuse a secret that starts with a
 // dash, and quote it in the error.
 func (l *secretList) Decode(ctx *kong.DecodeContext) error {
 	token := ctx.Scan.Pop()
@@ -36,7 +36,7 @@ func (l *secretList) Decode(ctx *kong.DecodeContext) error {
 
 func (f *signingFlags) secrets() []string {
 	secrets := f.JWTSecret
-	// A flag can be repeated, so it is never split. A variable cannot.
+	// Only the variable is split at commas, since it cannot be repeated as the flag can.
 	if len(secrets) == 1 && secrets[0] == os.Getenv(variablePrefix+"JWT_SECRET") {
 		secrets = strings.Split(secrets[0], ",")
 	}

@@ -22,30 +22,30 @@ func (c *trimCmd) Run(ctx context.Context) error {
 	if c.Through < 1 {
 		return usagef("--through is %d; give an event's id, 1 or more", c.Through)
 	}
-	return c.withStore(ctx, func(log adminStore) error {
+	return c.withStore(ctx, func(db adminStore) error {
 		if c.DryRun {
-			return c.preview(ctx, log)
+			return c.preview(ctx, db)
 		}
 		// A script may give a huge id on purpose, to empty the log.
 		if !c.Force && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
-			if err := c.refuseBeyondHead(ctx, log); err != nil {
+			if err := c.refuseBeyondHead(ctx, db); err != nil {
 				return err
 			}
 		}
-		return c.trim(ctx, log)
+		return c.trim(ctx, db)
 	})
 }
 
-func (c *trimCmd) refuseBeyondHead(ctx context.Context, log adminStore) error {
-	status, err := log.Status(ctx)
+func (c *trimCmd) refuseBeyondHead(ctx context.Context, db adminStore) error {
+	status, err := db.Status(ctx)
 	if err == nil && c.Through > status.Head.ID {
 		return usagef("--through %d is beyond the newest event, %d, so the whole log would go; check the id, or add --force", c.Through, status.Head.ID)
 	}
 	return err
 }
 
-func (c *trimCmd) preview(ctx context.Context, log adminStore) error {
-	status, err := log.Status(ctx)
+func (c *trimCmd) preview(ctx context.Context, db adminStore) error {
+	status, err := db.Status(ctx)
 	if err != nil {
 		return err
 	}
@@ -58,9 +58,9 @@ func (c *trimCmd) preview(ctx context.Context, log adminStore) error {
 	return nil
 }
 
-func (c *trimCmd) trim(ctx context.Context, log adminStore) error {
+func (c *trimCmd) trim(ctx context.Context, db adminStore) error {
 	progress := stderr.track("removed", true)
-	removed, floor, err := log.Trim(ctx, c.Through, progress.events.Store)
+	removed, floor, err := db.Trim(ctx, c.Through, progress.events.Store)
 	progress.stop()
 	switch {
 	case err != nil:

@@ -31,7 +31,7 @@ func resolveVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error
 	if !ok || value == "" {
 		return nil, nil
 	}
-	// A trial, because Kong's own error would not say where the value came from.
+	// Parse it here first, because Kong's own error would not name the variable.
 	scan := kong.Scan().PushTyped(value, kong.FlagValueToken)
 	if err := flag.Parse(scan, reflect.New(flag.Target.Type()).Elem()); err != nil {
 		return nil, fmt.Errorf("in %s: %w", name, cmp.Or(errors.Unwrap(err), err))
@@ -58,7 +58,7 @@ func unknownVariables(app *kong.Application, environ []string) []string {
 		}
 		warning := name + " is not a setting, and is ignored"
 		if len(known) > 0 {
-			nearest := slices.MinFunc(known, func(a, b string) int { return distance(name, a) - distance(name, b) })
+			nearest := slices.MinFunc(known, func(a, b string) int { return editDistance(name, a) - editDistance(name, b) })
 			warning += fmt.Sprintf("; the nearest name is %s", nearest)
 		}
 		warnings = append(warnings, warning)
@@ -79,8 +79,8 @@ func variablesUnder(node *kong.Node) []string {
 	return names
 }
 
-// distance counts the insertions and deletions that turn a into b.
-func distance(a, b string) int {
+// editDistance counts the insertions and deletions that turn a into b.
+func editDistance(a, b string) int {
 	common := make([]int, len(b)+1) // the longest common subsequence of a so far and b[:j]
 	for i := range len(a) {
 		diagonal := 0
