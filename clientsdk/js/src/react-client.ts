@@ -25,12 +25,14 @@ export interface ProviderProps extends Omit<ClientOptions, "keepTrying" | "signa
   children?: ReactNode;
 }
 
-interface Provided {
+export interface Provided {
   /** Names the relay and the user. What a hook has gathered is good for as long as this stays, even for a new client. */
   scope: string;
   client?: Client;
   /** Why no client could be made. */
   failure?: Error;
+  /** Resolves when the client has swapped in the newest `token` string, or failed to. Unset until that changes. */
+  tokenSwap: { readonly current: Promise<void> | undefined };
 }
 
 const Context = createContext<Provided | undefined>(undefined);
@@ -40,7 +42,7 @@ export function GaplessProvider({ address, children, ...options }: ProviderProps
   const { token } = options;
   const text = typeof token === "string" ? token : undefined;
   const scope = JSON.stringify([address, text ? (claimsOf(text)?.sub ?? text) : Boolean(token)]);
-  const [outcome, setOutcome] = useKeyedState<Omit<Provided, "scope">>(scope, {});
+  const [outcome, setOutcome] = useKeyedState<Pick<Provided, "client" | "failure">>(scope, {});
   const latest = useLatest({ address, options, setOutcome });
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: the scope stands for the address and the user
@@ -63,14 +65,15 @@ export function GaplessProvider({ address, children, ...options }: ProviderProps
   }, [scope]);
 
   const lastText = useRef(text);
+  const tokenSwap = useRef<Promise<void> | undefined>(undefined);
   useEffect(() => {
     if (!outcome.client || text === lastText.current) return;
     lastText.current = text;
     // After a failure the old token stays. The client tries again before that expires, and its state then says why.
-    outcome.client.refreshToken().catch(() => {});
+    tokenSwap.current = outcome.client.refreshToken().catch(() => {});
   }, [text, outcome]);
 
-  const value = useMemo(() => ({ scope, ...outcome }), [scope, outcome]);
+  const value = useMemo(() => ({ scope, tokenSwap, ...outcome }), [scope, outcome]);
   return createElement(Context.Provider, { value }, children);
 }
 

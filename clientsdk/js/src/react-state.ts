@@ -22,8 +22,8 @@ export function usePerKey<T>(key: string, fresh: T): T {
  * reset during that render, since React would undo this if a less urgent update were queued. It just stops counting.
  */
 export function useKeyedState<T>(key: string, initial: T): [T, (change: (value: T) => T) => void] {
-  const period = usePerKey(key, {});
+  const period = usePerKey(key, { initial });
   const [held, setHeld] = useState({ period, value: initial });
-  const valueIn = (state: typeof held) => (state.period === period ? state.value : initial);
+  const valueIn = (state: typeof held) => (state.period === period ? state.value : period.initial);
   return [valueIn(held), (change) => setHeld((last) => ({ period, value: change(valueIn(last)) }))];
 }

@@ -1,7 +1,7 @@
 import { useEffect } from "react";
 import type { Client, Patterns } from "./client.js";
-import { badRequest, GaplessError } from "./errors.js";
-import { type StateAndCause, useProvided } from "./react-client.js";
+import { badRequest, GaplessError, hasCode } from "./errors.js";
+import { type Provided, type StateAndCause, useProvided } from "./react-client.js";
 import { useKeyedState, useLatest, usePerKey } from "./react-state.js";
 import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
 
@@ -28,6 +28,7 @@ interface Progress {
 
 async function read<Data>(
   client: Client,
+  tokenSwap: Provided["tokenSwap"],
   patterns: Patterns,
   progress: Progress,
   listener: { readonly current: Listener<Data> },
@@ -42,12 +43,12 @@ async function read<Data>(
     return listener.current.options.onCheckpoint?.(cursor);
   };
   const after = progress.cursor ?? options.after;
-  const subscription = await client.subscribe<Data>(patterns, {
-    ...options,
-    after,
-    onCheckpoint,
-    onEphemeralLoss,
-    signal,
+  const subscribe = () =>
+    client.subscribe<Data>(patterns, { ...options, after, onCheckpoint, onEphemeralLoss, signal });
+  const subscription = await subscribe().catch((error: Error) => {
+    // Patterns may come in one render with the token that allows them, and a child's effect runs before its provider's.
+    if (tokenSwap.current && hasCode(error, "forbidden")) return tokenSwap.current.then(subscribe);
+    throw error;
   });
   const forget = subscription.onState((state, cause) => report({ state, cause }));
   try {
@@ -84,7 +85,7 @@ export function useSubscription<Data = unknown>(
   if (typeof onEvent !== "function") {
     throw badRequest("useSubscription takes patterns, a function and options; for a list of events, call useEvents");
   }
-  const { client, failure } = useProvided();
+  const { client, failure, tokenSwap } = useProvided();
   const key = useKey(patterns);
   const progress = usePerKey<Progress>(key, {});
   const [status, setStatus] = useKeyedState(key, CONNECTING);
@@ -95,7 +96,7 @@ export function useSubscription<Data = unknown>(
     if (!client || patterns === null || patterns === undefined) return;
     const life = new AbortController();
     const report = (status: StateAndCause) => life.signal.aborted || setStatus(() => status);
-    read(client, patterns, progress, latest, report, life.signal).catch((cause: Error) => {
+    read(client, tokenSwap, patterns, progress, latest, report, life.signal).catch((cause: Error) => {
       if (life.signal.aborted) return;
       report({ state: "closed", cause });
       // A fault in the application's own callback also belongs in its console and its error reports.
@@ -105,7 +106,7 @@ export function useSubscription<Data = unknown>(
       life.abort();
       setStatus(() => CONNECTING);
     };
-  }, [client, progress, latest]);
+  }, [client, tokenSwap, progress, latest]);
 
   return failure || patterns === null || patterns === undefined ? { state: "closed", cause: failure } : status;
 }

@@ -1,5 +1,6 @@
 // The React hooks, in StrictMode and with React's development build.
 import assert from "node:assert/strict";
+import { describe } from "node:test";
 import { build } from "esbuild";
 import {
   dev,
@@ -9,7 +10,6 @@ import {
   startRelay,
   startSite,
   test,
-  together,
   tokenFor,
   uniqueStream,
 } from "../harness/index.js";
@@ -17,10 +17,11 @@ import { eventually, expectQuietConsole } from "./expect.js";
 import { fixture, newProject } from "./project.js";
 import { pageFor } from "./vite.js";
 
-const stdin = { contents: fixture("hooks.js"), resolveDir: newProject(["react", "react-dom"], {}) };
-const [script] = (await build({ stdin, bundle: true, format: "esm", write: false })).outputFiles;
+const resolveDir = newProject(["react", "react-dom"], {});
 
-async function setUp(t) {
+async function setUp(t, app = "hooks.js") {
+  const stdin = { contents: fixture(app), resolveDir };
+  const [script] = (await build({ stdin, bundle: true, format: "esm", write: false })).outputFiles;
   const files = { "/": pageFor("main.js"), "/main.js": script.text };
   const [site, context, publisher] = await Promise.all([startSite(t, files), newContext(t), nodeClient(t)]);
   expectQuietConsole(t, context);
@@ -47,7 +48,8 @@ async function setUp(t) {
 
 const everyState = (state) => ({ client: state, list: state, handler: state });
 
-together("the React hooks", () => {
+// One at a time. On a busy machine, starting all their browsers at once uses up most of the time that a step may take.
+describe("the React hooks", () => {
   for (const hidden of ["reader", "provider"]) {
     test(`go on from their cursor after the ${hidden} was hidden`, async (t) => {
       const { show, say, returns, handled } = await setUp(t);
@@ -90,6 +92,28 @@ together("the React hooks", () => {
     await returns(["a", "b"]);
   });
 
+  test("return the same empty list in each render, also for other patterns", async (t) => {
+    const { page, show, returns } = await setUp(t);
+    await show();
+    await show({ patterns: uniqueStream() });
+    await returns([]);
+    const list = await page.evaluateHandle(() => window.list);
+    await show({ label: "again" });
+    assert.ok(await list.evaluate((list) => list === window.list), "an effect that depends on it would never rest");
+  });
+
+  test("lose nothing after starting over while a less urgent change is queued", async (t) => {
+    const { page } = await setUp(t, "state.js");
+    await page.evaluate(() => {
+      window.show("first");
+      window.startTransition(() => window.add("old"));
+      window.show("second");
+      window.flushSync(() => window.add("a"));
+      window.startTransition(() => window.add("b"));
+    });
+    await eventually(() => page.evaluate(() => window.list), ["a", "b"]);
+  });
+
   test("say why they cannot go on", async (t) => {
     const { page, show, say, returns, stream } = await setUp(t);
     await show({ address: "ftp://127.0.0.1" });
@@ -127,6 +151,18 @@ together("the React hooks", () => {
     await show({ token: await tokenFor("other") });
     await returns([]);
     await eventually(() => relay.metric("gapless_connections"), 1);
+  });
+
+  test("subscribe under the token that comes with the patterns", async (t) => {
+    const [{ show, say, returns, stream }, relay] = await Promise.all([setUp(t), startRelay(t, { auth: true })]);
+    const room = async (name) => ({ patterns: name, token: await tokenFor("u", `--subscribe=${name}`) });
+    await say("a");
+    await show({ address: relay.url, options: { last: 5 }, ...(await room(uniqueStream())) });
+    await returns([]);
+    await show(await room(stream));
+    await returns(["a"]);
+    await show({ patterns: uniqueStream() });
+    await returns([], { list: "closed: forbidden", handler: "closed: forbidden" });
   });
 
   test("wait for a relay that is down when they mount", async (t) => {

@@ -15,6 +15,7 @@ function Reader({ patterns, options, label = "" }) {
     if (data === "block") await new Promise(() => {});
   };
   window.client = useClient();
+  window.list = list.events;
   window.returned = {
     client: summary(useClientState()),
     list: summary(list),
