@@ -32,6 +32,25 @@ async function show(tab, room) {
   await tab.evaluate((room) => window.show(room), room);
 }
 
+/** Shows a room, and changes to another between the client's taking the first event and the page's getting it. */
+async function changeRoomsMidEvent([from, to]) {
+  const { subscribe } = window.client;
+  const { promise: changed, resolve } = Promise.withResolvers();
+  window.client.subscribe = async (room, options) => {
+    const subscription = await subscribe(room, options);
+    if (room !== from) return subscription;
+    subscription[Symbol.asyncIterator] = async function* () {
+      for await (const event of subscription.events()) {
+        resolve(await window.show(to));
+        yield event;
+      }
+    };
+    return subscription;
+  };
+  await window.show(from);
+  await changed;
+}
+
 async function check(t, framework, serve) {
   const [relay, context, publisher] = await Promise.all([startRelay(t, { auth: true }), newContext(t), nodeClient(t)]);
   const origin = await serve(t, projectFor(framework, relay.url), recipes[framework].plugins?.());
@@ -73,6 +92,9 @@ async function check(t, framework, serve) {
   if (framework === "react") {
     await tabs[0].click("button");
     said.push("hello");
+    await allAgree();
+  } else {
+    await tabs[0].evaluate(changeRoomsMidEvent, [other, room]);
     await allAgree();
   }
   await show(tabs[2], "secret");

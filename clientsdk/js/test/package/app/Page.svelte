@@ -4,6 +4,7 @@
   import Room from "./Room.svelte";
 
   const held = $state({ client, room: null });
+  window.client = held.client;
   window.show = (room) => flushSync(() => (held.room = room));
 </script>
 

@@ -4,6 +4,7 @@ import { client } from "./relay.js";
 
 const props = ref({ client, room: null });
 createApp(() => props.value.room && h(Room, props.value)).mount("main");
+window.client = client;
 window.show = (room) => {
   props.value.room = room;
   return nextTick();
