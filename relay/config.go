@@ -50,8 +50,11 @@ type Config struct {
 	// WebSocket it is given the request that opened it. A token that a client sends
 	// arrives as "Authorization: Bearer", unless JWTSecrets or JWKSURL takes it.
 	//
-	// An error refuses the client as unauthorized, and its text is neither sent nor logged.
-	// A [protocol.Error] is sent as it is: with [protocol.CodeUnavailable], clients try again.
+	// An error refuses the client as unauthorized, which is final, and its text is neither
+	// sent nor logged. But clients try again after a timeout, a failure of the network or
+	// of a pgx query, or an error that wraps [protocol.CodeUnavailable]. A [protocol.Error]
+	// that says unauthorized, forbidden, rate_limited or unavailable is sent as it is.
+	// The request's context ends after 10 s, or when the relay stops.
 	Authenticate func(*http.Request) (Identity, error)
 	// JWTSecrets are HMAC secrets of 32 bytes or more, any of which may sign a token.
 	JWTSecrets []string

@@ -22,7 +22,7 @@ func PublishTx(ctx context.Context, tx pgx.Tx, stream string, data any, options 
 	for _, option := range options {
 		option(&p)
 	}
-	_, err = tx.Exec(ctx, `SELECT gapless.publish($1::text, $2::text, key => $3::text, sender => $4::text, wake => $5::boolean)`,
+	_, err = tx.Exec(ctx, `SELECT gapless.publish($1::text, $2::text, key => $3::text, sender => nullif($4::text, ''), wake => $5::boolean)`,
 		stream, string(text), p.key, p.sender, p.wake)
 	return err
 }
@@ -31,15 +31,16 @@ func PublishTx(ctx context.Context, tx pgx.Tx, stream string, data any, options 
 type PublishOption func(*publish)
 
 type publish struct {
-	key, sender *string
-	wake        bool
+	key    *string
+	sender string
+	wake   bool
 }
 
-// Key makes the event safe to publish again: a repeat with this key on this stream stores nothing.
-func Key(key string) PublishOption { return func(p *publish) { p.key = &key } }
+// WithKey makes the event safe to publish again: a repeat with this key on this stream stores nothing.
+func WithKey(key string) PublishOption { return func(p *publish) { p.key = &key } }
 
-// Sender sets the event's "from".
-func Sender(subject string) PublishOption { return func(p *publish) { p.sender = &subject } }
+// WithSender sets the event's "from". An empty subject, as a visitor has, sets none.
+func WithSender(subject string) PublishOption { return func(p *publish) { p.sender = subject } }
 
 // NoWake leaves the event for a relay's next poll, up to 400 ms later. Commits that
 // wake relays take turns across the whole server, and cannot be prepared transactions.

@@ -5,7 +5,8 @@
 // your own transactions with [PublishTx]. Package relaytest starts a relay for a test.
 //
 // A relay touches nothing global, so a process may run several. Any number of them,
-// and of `gapless serve`, may share a database.
+// and of `gapless serve`, may share a database. Prometheus's library does import expvar,
+// which adds /debug/vars to [http.DefaultServeMux], so serve a mux of your own.
 package relay
 
 import (
@@ -66,7 +67,7 @@ func New(ctx context.Context, config Config) (_ *Relay, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{r.setUpAuthentication, r.checkSchema, r.openLog, r.registerMetrics} {
+	for _, step := range []func(context.Context) error{r.setUpAuthentication, r.copyDatabases, r.checkSchema, r.openLog, r.registerMetrics} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -117,11 +118,26 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	return err
 }
 
-func (r *Relay) checkSchema(ctx context.Context) error {
+// copyDatabases leaves the application free to change its own configurations later.
+func (r *Relay) copyDatabases(context.Context) error {
+	const remedy = "give a pool's Config(), or the result of pgxpool.ParseConfig"
 	c := &r.config
 	if c.Database == nil || c.Database.ConnConfig == nil {
-		return fmt.Errorf("%s is missing; give a pool's Config(), or the result of pgxpool.ParseConfig", c.name(setting.Database))
+		return fmt.Errorf("%s is missing; %s", c.name(setting.Database), remedy)
 	}
+	c.Database = c.Database.Copy()
+	if c.NotifyDatabase == nil {
+		return nil
+	}
+	if c.NotifyDatabase.ConnConfig == nil {
+		return fmt.Errorf("%s is empty; leave it nil, or %s", c.name(setting.NotifyDatabase), remedy)
+	}
+	c.NotifyDatabase = c.NotifyDatabase.Copy()
+	return nil
+}
+
+func (r *Relay) checkSchema(ctx context.Context) error {
+	c := &r.config
 	if c.Migrate {
 		change, err := migrations.UpConfig(ctx, c.Database, migrations.Roles{})
 		if err != nil {
@@ -170,7 +186,7 @@ func (r *Relay) Handler() http.Handler { return r.handler }
 // Run keeps the relay going until the context ends. It then answers what it has
 // accepted, tells its clients to reconnect, and waits up to [Config.Drain] for them.
 // Once it returns the relay has no goroutine and no connection left, and its handler
-// answers 503. It returns nil, unless it was called before.
+// tells clients to try again. It returns nil, unless it was called before.
 //
 // End the context before you shut your server down, which would wait for the SSE streams.
 func (r *Relay) Run(ctx context.Context) error {

@@ -3,6 +3,7 @@ package relay
 import (
 	"maps"
 	"net/http"
+	"strings"
 
 	"github.com/gapless-relay/gapless/internal/console"
 	"github.com/gapless-relay/gapless/internal/httpapi"
@@ -29,7 +30,7 @@ func (rs routeTable) mux() *http.ServeMux {
 // clientRoutes are those behind the guard. Each needs its entry in docs/openapi.yaml.
 func (r *Relay) clientRoutes() routeTable {
 	c := &r.config
-	api := &httpapi.API{Node: r.node, WriteTimeout: c.WriteTimeout}
+	api := &httpapi.API{Node: r.node, WriteTimeout: c.WriteTimeout, Log: c.Logger}
 	sockets := ws.Handler(r.node, ws.Config{
 		CloseOnOverflow: c.CloseOnOverflow, MaxHelloBytes: c.MaxHelloSize,
 		HelloTimeout: c.HelloTimeout, PongTimeout: c.PongTimeout, WriteTimeout: c.WriteTimeout, Drain: c.Drain,
@@ -62,7 +63,19 @@ func (r *Relay) routes(guard *origin.Guard) http.Handler {
 	maps.Copy(open, moduleRoutes())
 	mux := open.mux()
 	mux.Handle("/", guard.Wrap(explainMisses(r.clientRoutes().mux())))
-	return httpapi.BoundRequests(mux, r.config.BodyTimeout, r.config.WriteTimeout)
+	return httpapi.BoundRequests(restoreSlash(mux), r.config.BodyTimeout, r.config.WriteTimeout)
+}
+
+// restoreSlash allows for a prefix that was stripped with its last slash.
+// A mux would redirect such a path to one outside the prefix.
+func restoreSlash(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !strings.HasPrefix(req.URL.Path, "/") && req.RequestURI != "*" {
+			req = req.Clone(req.Context())
+			req.URL.Path, req.URL.RawPath = "/"+req.URL.Path, ""
+		}
+		next.ServeHTTP(w, req)
+	})
 }
 
 // explainMisses answers a wrong path or method as all errors are answered.
@@ -76,7 +89,7 @@ func explainMisses(mux *http.ServeMux) http.Handler {
 		miss := &statusRecorder{ResponseWriter: w}
 		handler.ServeHTTP(miss, req)
 		transport.WriteJSON(w, miss.status, protocol.CodeBadRequest.Errorf(
-			"there is no such route; use GET /v1/ws, POST /v1/events, GET /v1/events or GET /v1/sse"))
+			"there is no such route; use GET /v1/ws, POST /v1/events, GET /v1/events or GET /v1/sse, and have any prefix stripped before the relay"))
 	})
 }
 

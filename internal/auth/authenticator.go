@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -14,11 +15,6 @@ import (
 
 // loginTimeout bounds the context that an application's login is given.
 const loginTimeout = 10 * time.Second
-
-var (
-	errNotSignedIn = protocol.CodeUnauthorized.Errorf("the application did not accept this request's credentials; sign in, and connect again")
-	errLoginBroken = protocol.CodeUnavailable.Errorf("the application's Authenticate failed; see the relay's log")
-)
 
 // Credentials are what a client has to show who it is. Either may be missing.
 type Credentials struct {
@@ -40,25 +36,32 @@ type Authenticator struct {
 	Tokens *Verifier
 	Login  func(*http.Request) (Identity, error)
 	Log    *slog.Logger
+
+	// lastFlaw is the Unix time of the latest line about a broken login.
+	lastFlaw atomic.Int64
+}
+
+// TakesToken reports whether the credentials will be judged by their token alone.
+func (a *Authenticator) TakesToken(credentials Credentials) bool {
+	return a.Login == nil || a.Tokens != nil && credentials.Token != ""
 }
 
 // Authenticate fails with a [protocol.Error].
 func (a *Authenticator) Authenticate(ctx context.Context, credentials Credentials) (*Grant, error) {
-	if a.Login == nil || a.Tokens != nil && credentials.Token != "" {
+	if a.TakesToken(credentials) {
 		return a.Tokens.Verify(ctx, credentials.Token)
 	}
 	// The time is taken first, so that a revocation during the login covers the grant.
 	grant := &Grant{IssuedAt: time.Now(), FromLogin: true}
 	identity, err := a.login(ctx, credentials)
-	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
-		return nil, refusal
-	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return nil, protocol.AsError(err)
-	} else if err != nil || !identity.ExpiresAt.IsZero() && !time.Now().Before(identity.ExpiresAt) {
-		return nil, errNotSignedIn // the application's own text may hold a secret
+	if err != nil {
+		return nil, a.explainLogin(err)
+	}
+	if !identity.ExpiresAt.IsZero() && !time.Now().Before(identity.ExpiresAt) {
+		return nil, errNotSignedIn
 	}
 	if err := grant.readIdentity(identity); err != nil {
-		a.Log.Error("Authenticate returned an invalid Identity; correct it", "error", err)
+		a.logFlaw("Authenticate returned an invalid Identity; correct it", "error", err)
 		return nil, errLoginBroken
 	}
 	return grant, nil
@@ -77,8 +80,8 @@ func (a *Authenticator) login(ctx context.Context, credentials Credentials) (_ I
 		request.Header.Set("Authorization", "Bearer "+credentials.Token)
 	}
 	defer func() {
-		if recover() != nil {
-			a.Log.Error("Authenticate panicked", "stack", string(debug.Stack()))
+		if value := recover(); value != nil {
+			a.logFlaw("Authenticate panicked", "panic", value, "stack", string(debug.Stack()))
 			err = errLoginBroken
 		}
 	}()

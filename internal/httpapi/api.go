@@ -2,6 +2,7 @@
 package httpapi
 
 import (
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -17,6 +18,9 @@ type API struct {
 	Node *session.Node
 	// WriteTimeout is how long an SSE client may leave one write unread.
 	WriteTimeout time.Duration
+	Log          *slog.Logger
+
+	flusher transport.Need[http.Flusher]
 }
 
 // serveRequest runs a handler in a session of its own. payloadBytes is the size of its body or its page.

@@ -11,6 +11,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/setting"
+	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -45,9 +46,9 @@ func (a *API) checkBodyHeaders(r *http.Request) error {
 		return errBodyTooLarge
 	}
 	// Any page may post a form or plain text anywhere, but must ask before it posts JSON.
-	needsToken := a.Node.Auth != nil && a.Node.Auth.Login == nil
+	needsToken := a.Node.Auth != nil && a.Node.Auth.TakesToken(transport.Credentials(r))
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); !needsToken && kind != "application/json" {
-		return protocol.CodeBadRequest.Errorf("a relay without tokens takes only JSON; add the header Content-Type: application/json")
+		return protocol.CodeBadRequest.Errorf("without a token, the relay takes only JSON; add the header Content-Type: application/json")
 	}
 	return nil
 }

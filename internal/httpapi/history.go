@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/gapless-relay/gapless/internal/session"
@@ -26,7 +27,10 @@ func (a *API) History(w http.ResponseWriter, r *http.Request) {
 		if p.err != nil {
 			return p.err
 		}
-		body, err := s.History(r.Context(), streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer s.OnAbort(cancel)() // or it would go on waiting for the database
+		body, err := s.History(ctx, streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
 		if err == nil {
 			transport.WriteBody(w, http.StatusOK, body)
 		}

@@ -24,7 +24,7 @@ const keepAliveInterval = 25 * time.Second
 
 // SSE serves GET /v1/sse. It is a subscription like any other, repaired by the relay.
 func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
-	if !transport.Implements[http.Flusher](w, "http.Flusher") {
+	if !a.flusher.Check(w, a.Log) {
 		return
 	}
 	s, err := a.Node.Connect(streamBytes + transport.HeaderBytes(r))
@@ -33,7 +33,11 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer s.Close()
-	if err := subscribe(r, s); err != nil {
+	// Waits for the database and for memory end with the session, and with the request.
+	waits, cancel := context.WithCancel(s.Context())
+	defer cancel()
+	defer context.AfterFunc(r.Context(), cancel)()
+	if err := subscribe(waits, r, s); err != nil {
 		a.refuseStream(w, r, err)
 		return
 	}
@@ -41,12 +45,12 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodHead {
 		id := cryptorand.Text()[:12]
 		w.Header().Set("Gapless-Conn", id)
-		s.RecordClose(metrics.SSE, out.follow(r.Context(), s), id, r.RemoteAddr)
+		s.RecordClose(metrics.SSE, out.follow(r.Context(), waits, s), id, r.RemoteAddr)
 	}
 }
 
-func subscribe(r *http.Request, s *session.Session) error {
-	if _, err := s.Authenticate(r.Context(), transport.Credentials(r)); err != nil {
+func subscribe(ctx context.Context, r *http.Request, s *session.Session) error {
+	if _, err := s.Authenticate(ctx, transport.Credentials(r)); err != nil {
 		return err
 	}
 	p := readParams(r)
@@ -60,7 +64,7 @@ func subscribe(r *http.Request, s *session.Session) error {
 	if p.err != nil {
 		return p.err
 	}
-	return s.Subscribe(r.Context(), streams, from, request)
+	return s.Subscribe(ctx, streams, from, request)
 }
 
 // refuseStream answers 200 where it can, because an EventSource cannot read any
@@ -77,17 +81,13 @@ func (a *API) refuseStream(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 // follow returns why the stream has ended.
-func (o *stream) follow(request context.Context, s *session.Session) metrics.Close {
+func (o *stream) follow(request, waits context.Context, s *session.Session) metrics.Close {
 	// A stalled write must not outlast the session.
 	defer o.endWithin(endGrace) // the server still writes the end of the response
 	defer notify.AfterFunc(s.Context(), func() { o.endWithin(endGrace) })()
 	defer notify.AfterFunc(o.aborted, func() { o.endWithin(stopGrace) })()
 	keepAlive := time.NewTicker(keepAliveInterval)
 	defer keepAlive.Stop()
-	// A wait for memory ends with the session too.
-	waits, cancel := context.WithCancel(s.Context())
-	defer cancel()
-	defer context.AfterFunc(request, cancel)()
 	o.retry(time.Second + rand.N(2*time.Second))
 	for {
 		var ended, err error

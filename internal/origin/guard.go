@@ -65,7 +65,7 @@ func hostname(hostPort string) string {
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		origin, header := r.Header.Get("Origin"), w.Header()
-		header.Set("Vary", "Origin")
+		header.Add("Vary", "Origin")
 		if err := g.check(r, origin); err != nil {
 			g.config.OnRefusal()
 			transport.WriteError(w, err)
@@ -91,7 +91,7 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 func answerPreflight(w http.ResponseWriter, r *http.Request) {
 	allowed := append([]string{"Authorization, Cache-Control, Content-Type, Last-Event-ID"}, r.Header.Values("Access-Control-Request-Headers")...)
 	header := w.Header()
-	header.Set("Vary", "Origin, Access-Control-Request-Headers")
+	header.Add("Vary", "Access-Control-Request-Headers")
 	header.Set("Access-Control-Allow-Methods", "GET, POST")
 	header.Set("Access-Control-Allow-Headers", strings.Join(allowed, ", "))
 	header.Set("Access-Control-Max-Age", "7200")
@@ -128,8 +128,13 @@ func (g *Guard) isNamed(r *http.Request, origin string) bool {
 		return false
 	}
 	// A page on the relay's own host may have come over plain HTTP, where anyone could have written it.
-	otherScheme := g.config.Cookies && (isCrossOrigin(r) || r.TLS != nil && page.Scheme != "https")
+	otherScheme := g.config.Cookies && (isCrossOrigin(r) || cameOverTLS(r) && page.Scheme != "https")
 	return strings.EqualFold(page.Host, r.Host) && !otherScheme || g.config.LocalOrigins && isLocal(hostname(page.Host))
+}
+
+// cameOverTLS believes a proxy's header, since that can only refuse more pages.
+func cameOverTLS(r *http.Request) bool {
+	return r.TLS != nil || strings.HasPrefix(r.Header.Get("X-Forwarded-Proto"), "https")
 }
 
 // isCrossOrigin reports whether the browser itself says that another origin made the request.

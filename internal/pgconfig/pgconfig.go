@@ -59,7 +59,7 @@ func adapt(config *pgxpool.Config, timeout time.Duration) *pgxpool.Config {
 	config.ConnConfig.Tracer = nil
 
 	conn := &config.ConnConfig.Config
-	conn.OnNotification = nil
+	conn.AfterConnect, conn.OnNotice, conn.OnNotification = nil, nil, nil
 	if conn.RuntimeParams == nil {
 		conn.RuntimeParams = map[string]string{}
 	}

@@ -30,7 +30,7 @@ var (
 )
 
 // A Node is what the sessions of one relay share. Set its exported fields before
-// the first session, and leaveLocked them alone from then on.
+// the first session, and leave them alone from then on.
 type Node struct {
 	Store *store.Store
 	Hub   *fanout.Hub

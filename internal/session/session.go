@@ -56,12 +56,9 @@ func (s *Session) Context() context.Context { return s.ctx }
 // subject. It drops the subscriptions that the new one does not allow, and returns
 // why, by id. After an error nothing has changed.
 func (s *Session) Authenticate(ctx context.Context, credentials auth.Credentials) (dropped map[int64]error, err error) {
-	grant := everything
-	if s.node.Auth != nil {
-		if grant, err = s.node.Auth.Authenticate(ctx, credentials); err != nil {
-			s.node.Metrics.Refused(metrics.RefusedToken)
-			return nil, err
-		}
+	grant, err := s.grantFor(ctx, credentials)
+	if err != nil {
+		return nil, err
 	}
 	first := s.subject == nil
 	if err := s.setGrant(grant); err != nil {
@@ -73,6 +70,23 @@ func (s *Session) Authenticate(ctx context.Context, credentials auth.Credentials
 		return nil, nil
 	}
 	return s.feed.Restrict(grant.CanRead), nil
+}
+
+// grantFor waits for a token's keys, or for the application's login, no longer than the session lasts.
+func (s *Session) grantFor(ctx context.Context, credentials auth.Credentials) (*auth.Grant, error) {
+	if s.node.Auth == nil {
+		return everything, nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+	grant, err := s.node.Auth.Authenticate(ctx, credentials)
+	if err != nil && s.ctx.Err() != nil {
+		return nil, context.Cause(s.ctx)
+	} else if err != nil {
+		s.node.Metrics.Refused(metrics.RefusedToken)
+	}
+	return grant, err
 }
 
 // setGrant runs under the node's lock, so that no revocation can slip past it.

@@ -56,29 +56,13 @@ func WriteBody(w http.ResponseWriter, status int, body []byte) {
 	body = append(body, '\n')
 	header := w.Header()
 	header.Set("Content-Type", "application/json")
-	header.Set("Content-Length", strconv.Itoa(len(body)))
+	if header.Get("Content-Encoding") == "" { // or middleware is going to compress it
+		header.Set("Content-Length", strconv.Itoa(len(body)))
+	}
 	header.Set("Cache-Control", "no-store")
 	header.Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
 	if _, err := w.Write(body); err == nil {
 		_ = http.NewResponseController(w).Flush() // a client that has left needs no answer
 	}
-}
-
-// Implements reports whether the writer, or one that it wraps, is a T. If none is, it
-// answers with an error, since middleware has hidden what the route needs.
-func Implements[T any](w http.ResponseWriter, name string) bool {
-	for inner := w; ; {
-		if _, ok := inner.(T); ok {
-			return true
-		}
-		wrapper, ok := inner.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			break
-		}
-		inner = wrapper.Unwrap()
-	}
-	WriteError(w, protocol.CodeUnavailable.Errorf("this route needs an %s; give each middleware's ResponseWriter "+
-		"the method Unwrap() http.ResponseWriter, or mount the relay outside that middleware", name))
-	return false
 }

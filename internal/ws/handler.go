@@ -30,6 +30,8 @@ type server struct {
 	node   *session.Node
 	config Config
 	log    *slog.Logger
+
+	hijacker transport.Need[http.Hijacker]
 }
 
 // Handler upgrades requests whose origin has been checked. Its connections end
@@ -60,7 +62,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		transport.WriteError(w, protocol.CodeBadRequest.Errorf("a request for a WebSocket cannot have a body; leave it out"))
 		return
 	}
-	if !transport.Implements[http.Hijacker](w, "http.Hijacker") {
+	if !s.hijacker.Check(w, s.log) {
 		return
 	}
 	credentials, bytes := s.credentials(r), connectionBytes(r)
