@@ -87,6 +87,8 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - { linters: [errcheck], path: examples/embed/main\.go, source: go live\.Run } # only a second call fails
 
 formatters:
   enable:

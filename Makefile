@@ -4,7 +4,7 @@ PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
 
-.PHONY: help build bundle test-js test test-api test-package test-slow test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-embed test-api test-package test-slow test-interop record torture fuzz bench lint cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,8 +17,11 @@ build: ## Build bin/gapless
 test: ## Run the tests on real Postgres, with -race (PACKAGES=./store for some)
 	go test -race -count=1 -parallel 5 $(PACKAGES)
 ifeq ($(PACKAGES),./...)
-	@$(MAKE) --no-print-directory test-js
+	@$(MAKE) --no-print-directory test-embed test-js
 endif
+
+test-embed: ## Run only the tests of examples/embed, which is a module of its own
+	go -C examples/embed test -race -count=1 ./...
 
 test-js: $(JS_PACKAGES) ## Run only the JavaScript tests, in Node and Chromium
 	npm --prefix $(JS) test
@@ -67,6 +70,7 @@ lint: $(JS_PACKAGES) ## Run Biome, tsc, go vet and golangci-lint, and check that
 	go vet ./...
 	$(GOLANGCI_LINT) run
 	cd integration/bench && go vet ./... && $(GOLANGCI_LINT) run
+	cd examples/embed && go vet ./... && $(GOLANGCI_LINT) run
 
 cross: ## Check that everything compiles for macOS and Windows
 	GOOS=darwin GOARCH=arm64 go vet ./...
