@@ -47,7 +47,8 @@ func behindTLS(t *testing.T, database *pgxpool.Config) (config *pgxpool.Config, 
 		_, _ = io.CopyN(io.Discard, raw, 8) // the request for TLS
 		_, _ = raw.Write([]byte("S"))
 		client := tls.Server(raw, &tls.Config{Certificates: lender.TLS.Certificates})
-		server, err := net.Dial(pgconn.NetworkAddress(database.ConnConfig.Host, database.ConnConfig.Port))
+		network, address := pgconn.NetworkAddress(database.ConnConfig.Host, database.ConnConfig.Port)
+		server, err := net.Dial(network, address)
 		if err != nil {
 			return
 		}

@@ -51,7 +51,9 @@ func Example() {
 	get("chat.general", "a-guess")
 
 	stop()
-	<-stopped
+	if err := <-stopped; err != nil {
+		log.Fatal(err)
+	}
 	// Output:
 	// chat.general with a-long-random-id: OK
 	// payroll with a-long-random-id: Forbidden
@@ -98,7 +100,9 @@ func ExamplePublishTx() {
 
 	// The relay stops first, since the server would wait for its SSE streams.
 	stop()
-	<-stopped
+	if err := <-stopped; err != nil {
+		log.Fatal(err)
+	}
 	server.Close()
 	// Output:
 	// unicorn: out of stock

@@ -10,7 +10,7 @@ func TestEachUnusableKeyIsSkippedWithItsReason(t *testing.T) {
 	for key, word := range map[string]string{
 		`"a string"`:                   "RFC 7517",
 		`{"kty":"future"}`:             "future",
-		`{"kty":"oct","k":"c2VjcmV0"}`: "--jwt-secret",
+		`{"kty":"oct","k":"c2VjcmV0"}`: "is a secret",
 		`{"kty":"RSA","e":"AQAB"}`:     `"n"`,
 		`{"kty":"RSA","e":"AQAB","n":"` + strings.Repeat("_", 64) + `"}`: "384 bits",
 		`{"kty":"OKP","crv":"X25519",` + x + `}`:                         "not an RSA",
