@@ -65,7 +65,7 @@ func TestBadBodiesGetTheirCodeAndStoreNothing(t *testing.T) {
 	}
 	wantAnswer(t, relay.Post(""), bad, "JSON")
 	wantAnswer(t, relay.Post(good+"\n"+good), bad, "array")
-	wantAnswer(t, relay.Post("\xff\xfe{\x00}\x00"), bad, "UTF-16")
+	wantAnswer(t, relay.Post("\xff\xfe{\x00}\x00"), bad, "UTF-8")
 	wantAnswer(t, relay.Post(arrayOf(good, eventBody("a", `1,"ephemeral":true`))), bad, "event 2")
 	wantAnswer(t, relay.Post(arrayOf(slices.Repeat([]string{good}, 10_001)...)), large, "10000")
 	wantIDs(t, "stored", storedIDs(t, relay), []int64{1})
