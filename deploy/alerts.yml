@@ -31,7 +31,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} hears no notifications, and loses other nodes' ephemeral events."
+          summary: "{{ $labels.instance }} receives no notifications, and loses other nodes' ephemeral events."
           description: Behind a pooler, set --notify-url to the database's direct address.
 
       - alert: GaplessBroadcastsFailing
@@ -96,7 +96,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} is turning clients away ({{ $labels.reason }})."
+          summary: "{{ $labels.instance }} is refusing clients ({{ $labels.reason }})."
           description: Add a node, or raise --max-connections, --http-budget or --memory.
 
       - alert: GaplessLogRewound
