@@ -25,9 +25,9 @@ func parseAddresses(list string) ([]*node, error) {
 		if address = strings.TrimSpace(address); address == "" {
 			continue
 		}
-		socket, flaw := socketURL(address)
-		if flaw != "" {
-			return nil, badAddress(flaw)
+		socket, problem := socketURL(address)
+		if problem != "" {
+			return nil, badAddress(problem)
 		}
 		nodes = append(nodes, &node{url: socket})
 	}
@@ -39,14 +39,14 @@ func parseAddresses(list string) ([]*node, error) {
 }
 
 // badAddress does not quote the address, which may be a database's, with a password.
-func badAddress(flaw string) error {
+func badAddress(problem string) error {
 	return protocol.CodeBadRequest.Errorf(
-		"the relay's address %s; write it as host:port or https://host, with commas between several", flaw)
+		"the relay's address %s; write it as host:port or https://host, with commas between several", problem)
 }
 
 var socketSchemes = map[string]string{"http": "ws", "ws": "ws", "https": "wss", "wss": "wss"}
 
-func socketURL(address string) (socket, flaw string) {
+func socketURL(address string) (socket, problem string) {
 	if !strings.Contains(address, "://") {
 		address = "ws://" + address
 	}

@@ -8,29 +8,39 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
 // A Client keeps one connection to a relay. It is safe for concurrent use.
+//
+// Requests and subscriptions belong to the client and not to a connection, so they
+// outlast a reconnect: the client resends what is unanswered, in order, and
+// subscribes again from the last event received.
 type Client struct {
-	// Fixed.
+	// Set by Dial.
 	options   Options
 	keyPrefix string
 	stop      context.CancelFunc
 	ended     chan struct{} // closed once err is set
 	stopped   chan struct{} // closed when run has returned
-	turn      chan struct{} // held by the one caller that may wait for room
-	room      signal
-	hurry     signal // cuts the wait before a reconnect short
+	// submitLock is held by the one caller that may wait for roomFreed. It is a
+	// channel, so that a wait for it can end with a context.
+	submitLock chan struct{}
+	roomFreed  notify.Signal
+	// reconnectNow ends the backoff before a reconnect.
+	reconnectNow notify.Signal
 
-	// Owned by whoever connects: Dial, then run. The next to try is first.
+	// Owned by Dial, and then by run. The next to try is first.
 	nodes []*node
 
-	// Under mu, which also guards subscriptions and is never held during I/O or a callback.
-	mu            sync.Mutex
-	link          *link         // nil between connections
-	linkChanged   chan struct{} // closed and replaced when link changes
-	lostAt        time.Time     // when link last became nil
+	// mu is never held during I/O or a callback. It also guards parts of each
+	// connection, request and subscription.
+	mu sync.Mutex
+	// Guarded by mu.
+	conn          *connection   // nil between connections
+	connChanged   chan struct{} // closed and replaced when conn changes
+	lostAt        time.Time     // when conn last became nil
 	limits        protocol.Limits
 	err           error
 	lastRef       int64 // also numbers subscriptions
@@ -38,9 +48,9 @@ type Client struct {
 	requestBytes  int
 	subscriptions map[*Subscription]struct{}
 	state         State
-	stale         bool // state needs working out again
-	untold        []stateChange
-	telling       bool
+	stateDirty    bool          // state must be computed again
+	pendingStates []stateChange // not yet passed to OnState
+	reporting     bool          // reportStates is running
 }
 
 // Dial connects to a relay. The address is host:port, or an http, https, ws or
@@ -64,25 +74,25 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 		keyPrefix:     rand.Text()[:16],
 		ended:         make(chan struct{}),
 		stopped:       make(chan struct{}),
-		turn:          make(chan struct{}, 1),
-		room:          newSignal(),
-		hurry:         newSignal(),
+		submitLock:    make(chan struct{}, 1),
+		roomFreed:     notify.New(),
+		reconnectNow:  notify.New(),
 		nodes:         nodes,
-		linkChanged:   make(chan struct{}),
+		connChanged:   make(chan struct{}),
 		limits:        usableLimits(nil),
 		state:         Connecting,
 		requests:      map[int64]*request{},
 		subscriptions: map[*Subscription]struct{}{},
 	}
-	var l *link
+	var conn *connection
 	if !resolved.KeepTrying {
-		if l, err = c.connect(ctx); err != nil {
+		if conn, err = c.connect(ctx); err != nil {
 			return nil, err
 		}
-		c.attach(l)
+		c.attach(conn)
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go c.run(ctx, l)
+	go c.run(ctx, conn)
 	return c, nil
 }
 
@@ -95,24 +105,24 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// run keeps a connection until the client ends. It makes the first if l is nil.
-func (c *Client) run(ctx context.Context, l *link) {
+// run keeps a connection until the client ends. It makes the first if conn is nil.
+func (c *Client) run(ctx context.Context, conn *connection) {
 	defer close(c.stopped)
 	for failures := 0; ; failures++ {
 		var err error
-		if l == nil {
-			if l, err = c.connect(ctx); err == nil {
-				c.attach(l)
+		if conn == nil {
+			if conn, err = c.connect(ctx); err == nil {
+				c.attach(conn)
 			}
 		}
 		if err == nil {
 			began := time.Now()
-			err = c.serve(ctx, l)
-			if time.Since(began) >= lasted {
+			err = c.serve(ctx, conn)
+			if time.Since(began) >= stableAfter {
 				failures = 0
 			}
 		}
-		l = nil
+		conn = nil
 		delay := reconnectDelay(failures)
 		if errors.Is(err, protocol.CodeUnauthorized) {
 			if c.options.TokenFunc == nil {
@@ -123,8 +133,8 @@ func (c *Client) run(ctx context.Context, l *link) {
 		}
 		c.detach(err)
 		select {
-		case <-time.After(c.embargo() + delay):
-		case <-c.hurry:
+		case <-time.After(c.retryAfter() + delay):
+		case <-c.reconnectNow:
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
@@ -133,95 +143,95 @@ func (c *Client) run(ctx context.Context, l *link) {
 	}
 }
 
-// embargo returns how long every node has asked to be left alone.
-func (c *Client) embargo() time.Duration {
+// retryAfter returns how long it is until some node's Retry-After has passed.
+func (c *Client) retryAfter() time.Duration {
 	first := slices.MinFunc(c.nodes, func(a, b *node) int { return a.notBefore.Compare(b.notBefore) })
 	return max(0, time.Until(first.notBefore))
 }
 
 // attach carries everything unfinished over to a new connection.
-func (c *Client) attach(l *link) {
+func (c *Client) attach(conn *connection) {
 	c.mu.Lock()
-	defer c.unlock()
+	defer c.updateStateAndUnlock()
 	if c.err != nil {
 		return
 	}
-	c.setLink(l)
-	c.limits, c.stale = l.limits, true
+	c.setConnLocked(conn)
+	c.limits, c.stateDirty = conn.limits, true
 	// The relay holds a SUBSCRIBE behind earlier publishes. One that resumes
-	// need not wait for them, but one that fixes its start must.
+	// need not wait for them, but a new one must, so that it starts after them.
 	for s := range c.subscriptions {
 		if s.started {
-			s.fallBehind()
-			s.proceed()
+			s.setBehindLocked()
+			s.sendDueRequestLocked()
 		}
 	}
-	c.resend()
+	c.resendLocked()
 	for s := range c.subscriptions {
-		s.proceed()
+		s.sendDueRequestLocked()
 	}
-	c.room.raise()
+	c.roomFreed.Notify()
 }
 
-// detach forgets the connection, if there was one, and shows why there is none.
+// detach forgets the connection, if there was one, and reports the cause.
 func (c *Client) detach(cause error) {
 	c.mu.Lock()
-	defer c.unlock()
+	defer c.updateStateAndUnlock()
 	if c.err != nil {
 		return
 	}
-	if c.link != nil {
-		c.setLink(nil)
+	if c.conn != nil {
+		c.setConnLocked(nil)
 		c.lostAt = time.Now()
-		c.detachEphemeral()
+		c.detachEphemeralLocked()
 	}
 	for s := range c.subscriptions {
-		s.disconnect()
+		s.disconnectLocked()
 	}
-	c.announce(Connecting, cause)
+	c.setStateLocked(Connecting, cause)
 }
 
 func (c *Client) end(err error) {
 	c.mu.Lock()
-	defer c.unlock()
+	defer c.updateStateAndUnlock()
 	if c.err != nil {
 		return
 	}
 	c.err = err
-	c.setLink(nil)
+	c.setConnLocked(nil)
 	close(c.ended)
 	c.stop()
 	for _, r := range c.requests {
-		c.settle(r, err)
+		c.finishLocked(r, err)
 	}
 	for s := range c.subscriptions {
-		s.end(err)
+		s.endLocked(err)
 	}
 	if errors.Is(err, ErrClosed) {
 		err = nil
 	}
-	c.announce(Closed, err)
+	c.setStateLocked(Closed, err)
 }
 
-func (c *Client) setLink(l *link) {
-	c.link = l
-	c.hurry.clear()
-	close(c.linkChanged)
-	c.linkChanged = make(chan struct{})
+func (c *Client) setConnLocked(conn *connection) {
+	c.conn = conn
+	c.reconnectNow.Clear()
+	close(c.connChanged)
+	c.connChanged = make(chan struct{})
 }
 
-// awaitLink returns the connection, and a channel that is
-// closed when it is lost. It waits for one without sitting out the backoff.
-func (c *Client) awaitLink(ctx context.Context) (*link, <-chan struct{}, error) {
+// awaitConnection returns the connection, and a channel that is closed when it is
+// lost. If there is none, it skips the backoff and waits for the next.
+func (c *Client) awaitConnection(ctx context.Context) (*connection, <-chan struct{}, error) {
 	for {
 		c.mu.Lock()
-		l, changed, err := c.link, c.linkChanged, c.err
-		if l == nil {
-			c.hurry.raise()
+		conn, changed, err := c.conn, c.connChanged, c.err
+		if conn == nil {
+			c.reconnectNow.Notify()
 		}
 		c.mu.Unlock()
-		if l != nil || err != nil {
-			return l, changed, err
+		if conn != nil || err != nil {
+			return conn, changed, err
 		}
 		select {
 		case <-changed:
@@ -231,7 +241,7 @@ func (c *Client) awaitLink(ctx context.Context) (*link, <-chan struct{}, error) 
 	}
 }
 
-func (c *Client) nextRef() int64 {
+func (c *Client) nextRefLocked() int64 {
 	c.lastRef++
 	return c.lastRef
 }

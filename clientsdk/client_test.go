@@ -18,7 +18,7 @@ func errorOf[T any](_ T, err error) error { return err }
 
 func TestBadRequestsAreRefusedBeforeSending(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, p := newRelay(t).connect(clientsdk.Options{})
+		c, p := newFakeRelay(t).connect(clientsdk.Options{})
 		ctx, now := t.Context(), clientsdk.Now()
 		for name, err := range map[string]error{
 			"stream":        errorOf(c.PublishAsync(ctx, "a b", 1)),
@@ -49,7 +49,7 @@ func TestBadRequestsAreRefusedBeforeSending(t *testing.T) {
 
 func TestRawDataGoesTokenForToken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, p := newRelay(t).connect(clientsdk.Options{})
+		client, p := newFakeRelay(t).connect(clientsdk.Options{})
 		data := json.RawMessage(`{"z":"<\u0000\ud83d>","z":1.00e400}`)
 		want := string(data)
 		_, err := client.PublishAsync(t.Context(), "a", data)
@@ -63,7 +63,7 @@ func TestRawDataGoesTokenForToken(t *testing.T) {
 
 func TestQueuedPublishesShareMessagesInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, p := newRelay(t).connect(clientsdk.Options{})
+		client, p := newFakeRelay(t).connect(clientsdk.Options{})
 		synctest.Wait()
 		p.reading <- struct{}{}
 		before := p.messages.Load()
@@ -85,7 +85,7 @@ func TestQueuedPublishesShareMessagesInOrder(t *testing.T) {
 
 func TestAbandonedCallsLeaveNothingForTheNextConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRelay(t)
+		r := newFakeRelay(t)
 		client, p := r.connect(clientsdk.Options{})
 		must(t, p.socket.CloseNow())
 		next := r.attempt()
@@ -116,7 +116,7 @@ func TestAbandonedCallsLeaveNothingForTheNextConnection(t *testing.T) {
 func TestTheLoopMayCallTheClientWhileItsBufferIsFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx := t.Context()
-		client, p := newRelay(t).connect(clientsdk.Options{BufferBytes: 1000})
+		client, p := newFakeRelay(t).connect(clientsdk.Options{BufferBytes: 1000})
 		loop := start(t, func() (receipt clientsdk.Receipt, err error) {
 			sub, err := client.Subscribe(ctx, clientsdk.Now(), "a")
 			if err != nil {
@@ -157,7 +157,7 @@ func TestTheLoopMayCallTheClientWhileItsBufferIsFull(t *testing.T) {
 func TestHistoryEventsGoOnPastEmptyPagesAndReconnects(t *testing.T) {
 	for bound, reverse := range map[string]bool{"after": false, "before": true} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRelay(t)
+			r := newFakeRelay(t)
 			client, p := r.connect(clientsdk.Options{})
 			read := start(t, func() (events []clientsdk.Event, _ error) {
 				for event, err := range client.HistoryEvents(t.Context(), clientsdk.Query{Patterns: []string{"*"}, Reverse: reverse}) {

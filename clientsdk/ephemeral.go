@@ -17,47 +17,47 @@ type ephemeralDeadline struct {
 func (d *ephemeralDeadline) renew(c *Client) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	left := c.ephemeralWaitLeft(d.began)
+	left := c.ephemeralTimeLeftLocked(d.began)
 	if left <= 0 {
-		return staleEphemeral()
+		return ephemeralTimeoutError()
 	}
 	d.check = time.After(left)
 	return nil
 }
 
-// ephemeralWaitLeft counts only the time without a connection.
-func (c *Client) ephemeralWaitLeft(began time.Time) time.Duration {
-	if c.link != nil {
-		return ephemeralWait
+// ephemeralTimeLeftLocked counts only the time without a connection.
+func (c *Client) ephemeralTimeLeftLocked(began time.Time) time.Duration {
+	if c.conn != nil {
+		return ephemeralTimeout
 	}
-	return ephemeralWait - min(time.Since(began), time.Since(c.lostAt))
+	return ephemeralTimeout - min(time.Since(began), time.Since(c.lostAt))
 }
 
-// expireLater fails a queued ephemeral publish unless a connection comes in time.
-func (c *Client) expireLater(r *request) {
-	time.AfterFunc(c.ephemeralWaitLeft(r.began), func() {
+// expireLaterLocked fails a queued ephemeral publish unless a connection comes in time.
+func (c *Client) expireLaterLocked(r *request) {
+	time.AfterFunc(c.ephemeralTimeLeftLocked(r.began), func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.requests[r.ref] != nil && c.ephemeralWaitLeft(r.began) <= 0 {
-			c.settle(r, staleEphemeral())
+		if c.requests[r.ref] != nil && c.ephemeralTimeLeftLocked(r.began) <= 0 {
+			c.finishLocked(r, ephemeralTimeoutError())
 		}
 	})
 }
 
-// detachEphemeral fails those that the lost connection may have carried, and
+// detachEphemeralLocked fails those that the lost connection may have carried, and
 // lets the others wait a little for the next.
-func (c *Client) detachEphemeral() {
+func (c *Client) detachEphemeralLocked() {
 	for _, r := range c.requests {
 		if r.ephemeral && r.sent {
-			c.settle(r, protocol.CodeUnavailable.Errorf(
+			c.finishLocked(r, protocol.CodeUnavailable.Errorf(
 				"the connection was lost, so the ephemeral event may not have been delivered; publish again if it still matters"))
 		} else if r.ephemeral {
-			c.expireLater(r)
+			c.expireLaterLocked(r)
 		}
 	}
 }
 
-func staleEphemeral() error {
+func ephemeralTimeoutError() error {
 	return protocol.CodeUnavailable.Errorf(
-		"there was no connection for %v, so the ephemeral event was not sent; publish again if it still matters", ephemeralWait)
+		"there was no connection for %v, so the ephemeral event was not sent; publish again if it still matters", ephemeralTimeout)
 }

@@ -49,20 +49,17 @@ func (s *Subscription) next(ctx context.Context) (item, error) {
 		if next, ok, err := s.take(); ok || err != nil {
 			return next, err
 		}
-		select {
-		case <-s.ready:
-		case <-ctx.Done():
-		}
+		s.ready.Wait(ctx)
 	}
 	return item{}, ctx.Err()
 }
 
 func (s *Subscription) take() (next item, ok bool, err error) {
 	s.client.mu.Lock()
-	defer s.client.unlock()
+	defer s.client.updateStateAndUnlock()
 	if next, ok = s.inbox.pop(); ok {
 		s.taken = next.position
-		s.proceed()
+		s.sendDueRequestLocked()
 	} else if s.state == Closed {
 		err = s.cause
 	}

@@ -70,7 +70,7 @@ func (c *Client) page(ctx context.Context, f *protocol.Frame) (Page, error) {
 		return Page{}, err
 	}
 	if err := r.await(ctx); err != nil {
-		c.withdraw(r, err)
+		c.cancelRequest(r, err)
 		return Page{}, err
 	}
 	return r.page, nil
@@ -105,8 +105,8 @@ func checkSelection(patterns []string, after *Cursor) ([]string, error) {
 	return slices.Clone(patterns), err
 }
 
-// detachPage copies the events' data out of the read buffer.
-func detachPage(page *Page) Page {
+// clonePage copies the events' data out of the read buffer.
+func clonePage(page *Page) Page {
 	for i := range page.Events {
 		page.Events[i].Data = bytes.Clone(page.Events[i].Data)
 	}

@@ -15,8 +15,10 @@ func eventCost(e *Event) int {
 	return e.Size() + overhead
 }
 
-// An inbox queues what was received and not yet taken. Neighbouring markers
-// merge, so bounding the events bounds it all.
+// An inbox queues what a subscription has received and the application has not yet
+// taken. Markers are queued among the events, so that the cursor never passes an
+// event that is still waiting. Neighbouring markers merge, so bounding the events
+// bounds the whole inbox.
 type inbox struct {
 	items  []item
 	events int

@@ -23,8 +23,9 @@ type Options struct {
 	// reconnect, with the cause if there is one. Calls come one at a time, in
 	// order, on a goroutine of their own, and may use the client.
 	OnState func(State, error)
-	// Heartbeat is the interval between signs of life, from 100 ms to a minute.
-	// After six silent intervals the client reconnects. Zero means 25 s.
+	// Heartbeat is the interval between heartbeats, from 100 ms to a minute.
+	// After six intervals with nothing from the relay, the connection times out and
+	// the client reconnects. Zero means 25 s.
 	Heartbeat time.Duration
 	// HTTPClient makes the upgrade request. Nil means [http.DefaultClient].
 	HTTPClient *http.Client

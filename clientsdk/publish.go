@@ -19,20 +19,20 @@ type Receipt struct {
 }
 
 // A PublishOption changes how one event is published.
-type PublishOption func(*publication)
+type PublishOption func(*publishOptions)
 
-type publication struct {
+type publishOptions struct {
 	key       *string
 	ephemeral bool
 }
 
 // WithKey stores the event only once for this stream and key, however many
 // processes publish it.
-func WithKey(key string) PublishOption { return func(p *publication) { p.key = &key } }
+func WithKey(key string) PublishOption { return func(p *publishOptions) { p.key = &key } }
 
 // Ephemeral delivers the event at most once, to those subscribed now, and does not store it.
 // After waiting 2 s for a connection, it fails with [protocol.CodeUnavailable].
-func Ephemeral() PublishOption { return func(p *publication) { p.ephemeral = true } }
+func Ephemeral() PublishOption { return func(p *publishOptions) { p.ephemeral = true } }
 
 // Publish returns once the event is committed, across any reconnects. Data is
 // encoded with encoding/json, so a []byte becomes a base64 string. Pass JSON text
@@ -46,7 +46,7 @@ func (c *Client) Publish(ctx context.Context, stream string, data any, options .
 	}
 	receipt, err := pending.Wait(ctx)
 	if err != nil {
-		c.withdraw(pending.request, err)
+		c.cancelRequest(pending.request, err)
 	}
 	return receipt, err
 }
@@ -86,11 +86,12 @@ func (p *Pending) Wait(ctx context.Context) (Receipt, error) {
 }
 
 func applyOptions(f *protocol.Frame, options []PublishOption) error {
-	var p publication
+	var p publishOptions
 	for _, option := range options {
 		option(&p)
 	}
-	if f.Ephemeral = p.ephemeral; p.key == nil {
+	f.Ephemeral = p.ephemeral
+	if p.key == nil {
 		return nil
 	}
 	if p.ephemeral {

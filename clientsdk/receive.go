@@ -8,23 +8,23 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// receive reads until the connection is of no more use. It never waits for the application.
-func (c *Client) receive(ctx context.Context, l *link) error {
+// readLoop reads until the connection is of no more use. It never waits for the application.
+func (c *Client) readLoop(ctx context.Context, conn *connection) error {
 	for {
-		message, err := l.read(ctx)
+		message, err := conn.read(ctx)
 		if err != nil {
-			return l.explain(err)
+			return conn.readError(err)
 		}
-		if err := c.dispatch(l, message); err != nil {
+		if err := c.dispatch(conn, message); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *Client) dispatch(l *link, message []byte) error {
+func (c *Client) dispatch(conn *connection, message []byte) error {
 	c.mu.Lock()
-	defer c.unlock()
-	if c.link != l {
+	defer c.updateStateAndUnlock()
+	if c.conn != conn {
 		return nil
 	}
 	now := time.Now()
@@ -35,13 +35,14 @@ func (c *Client) dispatch(l *link, message []byte) error {
 		}
 		switch f.Type {
 		case protocol.TypeOK, protocol.TypePage, protocol.TypeError:
-			if err := c.answer(l, f); err != nil {
+			if err := c.handleAnswerLocked(conn, f); err != nil {
 				return err
 			}
 		case protocol.TypeEvent, protocol.TypeSubscribed, protocol.TypeSynced, protocol.TypeSyncRequired, protocol.TypeClosed:
-			if s := l.routes[f.Sub]; s != nil {
-				s.heard = now
-				if s.handle(f); f.Type == protocol.TypeSyncRequired {
+			if s := conn.routes[f.Sub]; s != nil {
+				s.lastActivity = now
+				s.handleLocked(f)
+				if f.Type == protocol.TypeSyncRequired {
 					paused = append(paused, s)
 				}
 			}
@@ -49,7 +50,7 @@ func (c *Client) dispatch(l *link, message []byte) error {
 	}
 	// Nothing in this message can be the answer to a SYNC, so none is sent before its end.
 	for _, s := range paused {
-		s.proceed()
+		s.sendDueRequestLocked()
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ const (
 
 // A request is a frame that awaits an answer.
 type request struct {
-	// Fixed once it is queued.
+	// Set before it is queued.
 	ref       int64
 	frame     []byte
 	size      int
@@ -30,7 +30,7 @@ type request struct {
 	ownKey    bool
 	done      chan struct{}
 
-	// Under the client's lock.
+	// Guarded by the client's mu.
 	sent bool // a relay may have seen it
 
 	// Set before done is closed.
@@ -39,38 +39,38 @@ type request struct {
 	err     error
 }
 
-// submit waits for room and queues f. Callers take turns, so that small
+// submit waits for room and queues f. One caller at a time waits, so that small
 // requests cannot starve a large one.
 func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	var wait ephemeralDeadline
+	var deadline ephemeralDeadline
 	if f.Ephemeral {
-		wait = ephemeralDeadline{began: time.Now(), check: time.After(ephemeralWait)}
+		deadline = ephemeralDeadline{began: time.Now(), check: time.After(ephemeralTimeout)}
 	}
-	for hasTurn := false; !hasTurn; {
+	for locked := false; !locked; {
 		select {
-		case c.turn <- struct{}{}:
-			hasTurn = true
-		case <-wait.check:
-			if err := wait.renew(c); err != nil {
+		case c.submitLock <- struct{}{}:
+			locked = true
+		case <-deadline.check:
+			if err := deadline.renew(c); err != nil {
 				return nil, err
 			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
-	defer func() { <-c.turn }()
+	defer func() { <-c.submitLock }()
 	for {
-		if r, err := c.admit(f, wait.began); r != nil || err != nil {
+		if r, err := c.tryEnqueue(f, deadline.began); r != nil || err != nil {
 			return r, err
 		}
 		select {
-		case <-c.room:
+		case <-c.roomFreed:
 		case <-c.ended:
-		case <-wait.check:
-			if err := wait.renew(c); err != nil {
+		case <-deadline.check:
+			if err := deadline.renew(c); err != nil {
 				return nil, err
 			}
 		case <-ctx.Done():
@@ -79,36 +79,37 @@ func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error
 	}
 }
 
-// admit returns neither a request nor an error if there is no room.
-func (c *Client) admit(f *protocol.Frame, began time.Time) (*request, error) {
+// tryEnqueue returns neither a request nor an error if there is no room.
+func (c *Client) tryEnqueue(f *protocol.Frame, began time.Time) (*request, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.check(f); err != nil {
+	if err := c.checkLocked(f); err != nil {
 		return nil, err
 	}
 	size := sizeOf(f)
 	if n := len(c.requests); n > 0 && (n >= c.limits.MaxInFlight || c.requestBytes+size > c.limits.MaxInFlightBytes) {
 		return nil, nil
 	}
-	r := &request{ref: c.nextRef(), size: size, ephemeral: f.Ephemeral, began: began, ownKey: f.Key != "", done: make(chan struct{})}
+	r := &request{ref: c.nextRefLocked(), size: size, ephemeral: f.Ephemeral, began: began, ownKey: f.Key != "", done: make(chan struct{})}
 	r.durable = f.Type == protocol.TypePublish && !f.Ephemeral
-	if f.Ref = r.ref; r.durable && !r.ownKey {
+	f.Ref = r.ref
+	if r.durable && !r.ownKey {
 		f.Key = c.keyPrefix + strconv.FormatInt(r.ref, 36)
 	}
 	r.frame = f.AppendJSON(make([]byte, 0, size))
 	c.requests[r.ref] = r
 	c.requestBytes += size
-	if c.link != nil {
-		c.link.enqueue(outgoing{r.frame, r})
+	if c.conn != nil {
+		c.conn.enqueueLocked(outgoing{r.frame, r})
 	} else if r.ephemeral {
-		c.expireLater(r)
+		c.expireLaterLocked(r)
 	}
 	return r, nil
 }
 
-// check refuses what cannot be sent. An oversized message would cost the
+// checkLocked refuses what cannot be sent. An oversized message would cost the
 // connection, and the next one too when it was sent again.
-func (c *Client) check(f *protocol.Frame) error {
+func (c *Client) checkLocked(f *protocol.Frame) error {
 	switch {
 	case c.err != nil:
 		return c.err
@@ -132,37 +133,37 @@ func sizeOf(f *protocol.Frame) int {
 	return frameOverhead + len(f.Data) + 2*names
 }
 
-// answer settles a request. It returns an error if the connection must be replaced.
-func (c *Client) answer(l *link, f *protocol.Frame) error {
+// handleAnswerLocked finishes the request that f answers. It returns an error if the connection must be replaced.
+func (c *Client) handleAnswerLocked(conn *connection, f *protocol.Frame) error {
 	r := c.requests[f.Ref]
-	if l.auth != nil && l.auth.ref == f.Ref {
-		r, l.auth = l.auth, nil
+	if conn.auth != nil && conn.auth.ref == f.Ref {
+		r, conn.auth = conn.auth, nil
 	}
 	switch {
 	case r == nil:
 		if f.Ref == 0 {
-			l.lastError = errorIn(f)
+			conn.lastError = errorIn(f)
 		}
 	case f.Type == protocol.TypeOK:
 		r.receipt = Receipt{ID: f.ID, TS: f.TS, Duplicate: f.Duplicate && r.ownKey}
-		c.settle(r, nil)
+		c.finishLocked(r, nil)
 	case f.Type == protocol.TypePage:
-		r.page = detachPage(f.Page)
-		c.settle(r, nil)
+		r.page = clonePage(f.Page)
+		c.finishLocked(r, nil)
 	case f.Code == protocol.CodeUnavailable && r.durable:
 		return errorIn(f) // only a new connection can resend it ahead of those that followed
 	default:
-		c.settle(r, errorIn(f))
+		c.finishLocked(r, errorIn(f))
 	}
 	return nil
 }
 
-func (c *Client) settle(r *request, err error) {
+func (c *Client) finishLocked(r *request, err error) {
 	delete(c.requests, r.ref)
 	c.requestBytes -= r.size
 	r.frame, r.err = nil, err
 	close(r.done)
-	c.room.raise()
+	c.roomFreed.Notify()
 }
 
 // await returns the request's outcome, or the context's error if that comes first.
@@ -179,22 +180,22 @@ func (r *request) await(ctx context.Context) error {
 	}
 }
 
-// withdraw forgets a request whose caller has left, if it is still unanswered.
-func (c *Client) withdraw(r *request, cause error) {
+// cancelRequest forgets a request whose caller has left, if it is still unanswered.
+func (c *Client) cancelRequest(r *request, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.requests[r.ref] == nil {
 		return
 	}
-	if c.link != nil {
-		c.link.out = slices.DeleteFunc(c.link.out, func(o outgoing) bool { return o.request == r })
+	if c.conn != nil {
+		c.conn.sendQueue = slices.DeleteFunc(c.conn.sendQueue, func(o outgoing) bool { return o.request == r })
 	}
-	c.settle(r, cause)
+	c.finishLocked(r, cause)
 }
 
-func (c *Client) resend() {
+func (c *Client) resendLocked() {
 	for _, ref := range slices.Sorted(maps.Keys(c.requests)) {
 		r := c.requests[ref]
-		c.link.enqueue(outgoing{r.frame, r})
+		c.conn.enqueueLocked(outgoing{r.frame, r})
 	}
 }

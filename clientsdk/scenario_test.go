@@ -61,7 +61,7 @@ func TestScenarios(t *testing.T) {
 // A player runs one scenario.
 type player struct {
 	t          *testing.T
-	relay      *relay
+	relay      *fakeRelay
 	peer       *peer
 	dialed     func() (*clientsdk.Client, error)
 	subscribed func() (*clientsdk.Subscription, error)
@@ -78,7 +78,7 @@ type player struct {
 
 func (s scenario) play(t *testing.T) {
 	p := &player{
-		t: t, relay: newRelay(t), peer: &peer{t: t}, variables: object{}, tokens: s.Options.Tokens,
+		t: t, relay: newFakeRelay(t), peer: &peer{t: t}, variables: object{}, tokens: s.Options.Tokens,
 		receipts: map[string]func() (clientsdk.Receipt, error){},
 	}
 	options := clientsdk.Options{

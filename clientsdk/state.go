@@ -29,20 +29,21 @@ func (c *Client) State() State {
 	return c.state
 }
 
-// unlock releases the client after a change that may have altered its state.
-func (c *Client) unlock() {
-	if c.stale && c.link != nil {
-		if state, cause := c.connectedState(); state != c.state {
-			c.announce(state, cause)
+// updateStateAndUnlock takes the place of mu.Unlock after a change to a subscription.
+// Computing the state only here hides the states that one change passes through.
+func (c *Client) updateStateAndUnlock() {
+	if c.stateDirty && c.conn != nil {
+		if state, cause := c.connectedStateLocked(); state != c.state {
+			c.setStateLocked(state, cause)
 		}
 	}
-	c.stale = false
+	c.stateDirty = false
 	c.mu.Unlock()
 }
 
-func (c *Client) connectedState() (State, error) {
-	if c.link.refreshErr != nil {
-		return Degraded, c.link.refreshErr
+func (c *Client) connectedStateLocked() (State, error) {
+	if c.conn.refreshErr != nil {
+		return Degraded, c.conn.refreshErr
 	}
 	worst := Live
 	for s := range c.subscriptions {
@@ -61,29 +62,29 @@ type stateChange struct {
 	cause error
 }
 
-// maxUntold bounds the changes kept for a slow OnState, which misses the oldest.
-const maxUntold = 256
+// maxPendingStates bounds the changes kept for a slow OnState, which misses the oldest.
+const maxPendingStates = 256
 
-func (c *Client) announce(state State, cause error) {
+func (c *Client) setStateLocked(state State, cause error) {
 	c.state = state
 	if c.options.OnState == nil {
 		return
 	}
-	if len(c.untold) == maxUntold {
-		c.untold = slices.Delete(c.untold, 0, 1)
+	if len(c.pendingStates) == maxPendingStates {
+		c.pendingStates = slices.Delete(c.pendingStates, 0, 1)
 	}
-	c.untold = append(c.untold, stateChange{state, cause})
-	if !c.telling {
-		c.telling = true
-		go c.tell() // Close does not wait for it, so that OnState may call Close.
+	c.pendingStates = append(c.pendingStates, stateChange{state, cause})
+	if !c.reporting {
+		c.reporting = true
+		go c.reportStates() // Close does not wait for it, so that OnState may call Close.
 	}
 }
 
-func (c *Client) tell() {
+func (c *Client) reportStates() {
 	for {
 		c.mu.Lock()
-		changes := c.untold
-		c.untold, c.telling = nil, len(changes) > 0
+		changes := c.pendingStates
+		c.pendingStates, c.reporting = nil, len(changes) > 0
 		c.mu.Unlock()
 		if len(changes) == 0 {
 			return

@@ -219,7 +219,7 @@ func (p *player) publish(s *publishStep) {
 }
 
 func (p *player) take(want []int64) {
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), waitLimit)
 	defer cancel()
 	var got []int64
 	for event, err := range p.subscription().Events(ctx) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -29,26 +30,26 @@ func After(cursor Cursor) Start { return Start{after: &cursor} }
 // A Subscription delivers every matching durable event once, in order, or ends
 // with an error that says why it cannot. It is safe for concurrent use.
 type Subscription struct {
-	// Fixed.
-	client   *Client
-	start    Start
-	patterns []string
-	fixed    chan struct{} // closed when it has started, or ended before that
-	ready    signal
+	// Set by Subscribe.
+	client        *Client
+	start         Start
+	patterns      []string
+	startResolved chan struct{} // closed when it has started, or ended before that
+	ready         notify.Signal
 
-	// The rest is under the client's lock. This part faces the relay.
-	id       int64 // on the current connection
-	phase    phase
-	started  bool
-	received Cursor
-	asked    int64       // the position of the last SUBSCRIBE or SYNC
-	heard    time.Time   // when it last asked or heard anything
-	liveAt   time.Time   // when it last became live
-	trying   bool        // a repair began, and nothing has come of it yet
-	stalls   int         // fruitless repairs in a row
-	delay    *time.Timer // non-nil while it backs off
+	// Guarded by client.mu. These track the relay's side.
+	id             int64 // on the current connection
+	phase          phase
+	started        bool
+	received       Cursor
+	requestedAfter int64       // the position of the last SUBSCRIBE or SYNC
+	lastActivity   time.Time   // when it last sent or received a frame
+	liveAt         time.Time   // when it last became live
+	repairPending  bool        // a repair began, and has made no progress yet
+	failedRepairs  int         // failed repairs in a row
+	retryTimer     *time.Timer // non-nil while it backs off
 
-	// This part faces the application.
+	// Guarded by client.mu. These track the application's side.
 	state        State
 	cause        error // of Degraded or Closed
 	inbox        inbox
@@ -74,18 +75,18 @@ func (c *Client) Subscribe(ctx context.Context, start Start, patterns ...string)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s := &Subscription{client: c, start: start, patterns: patterns, fixed: make(chan struct{}), ready: newSignal(), state: Connecting}
+	s := &Subscription{client: c, start: start, patterns: patterns, startResolved: make(chan struct{}), ready: notify.New(), state: Connecting}
 	if err := c.register(s); err != nil {
 		return nil, err
 	}
 	select {
-	case <-s.fixed:
+	case <-s.startResolved:
 	case <-ctx.Done():
 	}
 	c.mu.Lock()
-	defer c.unlock()
+	defer c.updateStateAndUnlock()
 	if !s.started {
-		s.end(ctx.Err())
+		s.endLocked(ctx.Err())
 		return nil, s.cause
 	}
 	return s, nil
@@ -93,12 +94,12 @@ func (c *Client) Subscribe(ctx context.Context, start Start, patterns ...string)
 
 func (c *Client) register(s *Subscription) error {
 	c.mu.Lock()
-	defer c.unlock()
-	if err := c.check(&protocol.Frame{Streams: s.patterns}); err != nil {
+	defer c.updateStateAndUnlock()
+	if err := c.checkLocked(&protocol.Frame{Streams: s.patterns}); err != nil {
 		return err
 	}
 	c.subscriptions[s] = struct{}{}
-	s.proceed()
+	s.sendDueRequestLocked()
 	return nil
 }
 
@@ -128,7 +129,7 @@ func (s *Subscription) State() State {
 // It can be called again, and always returns nil.
 func (s *Subscription) Close() error {
 	s.client.mu.Lock()
-	defer s.client.unlock()
-	s.end(ErrClosed)
+	defer s.client.updateStateAndUnlock()
+	s.endLocked(ErrClosed)
 	return nil
 }

@@ -1,7 +1,6 @@
 package clientsdk
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 )
@@ -9,14 +8,14 @@ import (
 const (
 	// stageTimeout bounds each of: fetching a token, the upgrade, and WELCOME.
 	stageTimeout = 10 * time.Second
-	// closeTimeout bounds the wait for a peer's last words.
+	// closeTimeout bounds the wait for the relay's close frame.
 	closeTimeout = time.Second
 	// answerTimeout bounds the wait for an answer to AUTH, and at first for a replay.
 	answerTimeout = 150 * time.Second
-	// lasted is how long a connection or subscription must hold to reset its backoff.
-	lasted = 5 * time.Second
-	// ephemeralWait is how long an ephemeral publish waits for a connection.
-	ephemeralWait = 2 * time.Second
+	// stableAfter is how long a connection or subscription must last to reset its backoff.
+	stableAfter = 5 * time.Second
+	// ephemeralTimeout is how long an ephemeral publish waits for a connection.
+	ephemeralTimeout = 2 * time.Second
 
 	silentIntervals = 6
 	maxBackoff      = 30 * time.Second
@@ -41,46 +40,17 @@ func refusedTokenDelay(failures int) time.Duration {
 	return backoff(4*time.Second, failures-quickRetries)
 }
 
-// repairDelay is 250-500 ms after the first fruitless repair, then doubles.
-func repairDelay(stalls int) time.Duration { return backoff(500*time.Millisecond, stalls-1) }
+// repairDelay is 250-500 ms after the first failed repair, then doubles.
+func repairDelay(failedRepairs int) time.Duration {
+	return backoff(500*time.Millisecond, failedRepairs-1)
+}
 
-// replayPatience doubles with each fruitless repair. A relay is also silent while it
+// replayTimeout doubles with each failed repair. A relay is also silent while it
 // searches a long log for a rare match, and starting over loses that work.
-func replayPatience(stalls int) time.Duration { return answerTimeout << min(stalls, 4) }
+func replayTimeout(failedRepairs int) time.Duration { return answerTimeout << min(failedRepairs, 4) }
 
 // backoff picks from the upper half of a doubling range, so delays spread and still grow.
 func backoff(first time.Duration, doublings int) time.Duration {
 	half := min(first<<min(doublings, 16), maxBackoff) / 2
 	return half + rand.N(half)
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// A signal wakes one waiter, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) clear() {
-	select {
-	case <-s:
-	default:
-	}
 }

@@ -13,8 +13,8 @@ import (
 
 const minRefreshWait = 250 * time.Millisecond
 
-// token keeps to its deadline even if the callback ignores its context.
-func (c *Client) token(ctx context.Context) (string, error) {
+// fetchToken times out even if the callback ignores its context.
+func (c *Client) fetchToken(ctx context.Context) (string, error) {
 	if c.options.TokenFunc == nil {
 		return c.options.Token, nil
 	}
@@ -48,18 +48,20 @@ func (c *Client) RefreshToken(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	l, lost, err := c.awaitLink(ctx)
+	conn, lost, err := c.awaitConnection(ctx)
 	if err != nil {
 		return err
 	}
 	outcome := make(chan error, 1)
-	for refreshes := l.refreshes; ; refreshes = nil {
+	refreshes := conn.refreshes
+	for {
 		select {
 		case refreshes <- outcome:
+			refreshes = nil // ask only once
 		case err := <-outcome:
 			return err
 		case <-lost:
-			_, _, err := c.awaitLink(ctx) // the next connection gets a token of its own
+			_, _, err := c.awaitConnection(ctx) // the next connection gets a token of its own
 			return err
 		case <-ctx.Done():
 			return ctx.Err()
@@ -67,37 +69,38 @@ func (c *Client) RefreshToken(ctx context.Context) error {
 	}
 }
 
-// refresh replaces the connection's token when asked to, halfway to its expiry,
+// refreshLoop replaces the connection's token when asked to, halfway to its expiry,
 // and after a failure halfway through what is left. Since it alone does so, an
 // older token never overtakes a newer one.
-func (c *Client) refresh(ctx context.Context, l *link) {
+func (c *Client) refreshLoop(ctx context.Context, conn *connection) {
 	if c.options.TokenFunc == nil {
 		return
 	}
-	current, expiry := l.token, expiryOf(l.token, false)
-	for due := refreshDue(expiry); ; {
-		var asker chan<- error
+	current, expiry := conn.token, expiryOf(conn.token, false)
+	due := refreshDue(expiry)
+	for {
+		var caller chan<- error
 		select {
 		case <-due:
-		case asker = <-l.refreshes:
+		case caller = <-conn.refreshes:
 		case <-ctx.Done():
 			return
 		}
-		fresh, err := c.token(ctx)
+		fresh, err := c.fetchToken(ctx)
 		if err == nil && fresh != current {
-			if err = c.authenticate(ctx, l, fresh); err == nil {
+			if err = c.authenticate(ctx, conn, fresh); err == nil {
 				current, expiry = fresh, expiryOf(fresh, true)
 			}
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if asker == nil || err == nil { // a failure that was asked for is only the asker's
-			c.noteRefresh(l, err)
+		if caller == nil || err == nil { // a failure of RefreshToken goes only to its caller
+			c.noteRefresh(conn, err)
 			due = refreshDue(expiry)
 		}
-		if asker != nil {
-			asker <- err
+		if caller != nil {
+			caller <- err
 		}
 	}
 }
@@ -113,11 +116,11 @@ func refreshDue(expiry time.Time) <-chan time.Time {
 	return time.After(maxBackoff)
 }
 
-func (c *Client) authenticate(ctx context.Context, l *link, token string) error {
+func (c *Client) authenticate(ctx context.Context, conn *connection, token string) error {
 	c.mu.Lock()
-	r := &request{ref: c.nextRef(), done: make(chan struct{})}
-	l.auth = r
-	l.send(&protocol.Frame{Type: protocol.TypeAuth, Ref: r.ref, Token: token})
+	r := &request{ref: c.nextRefLocked(), done: make(chan struct{})}
+	conn.auth = r
+	conn.sendLocked(&protocol.Frame{Type: protocol.TypeAuth, Ref: r.ref, Token: token})
 	c.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
@@ -128,10 +131,10 @@ func (c *Client) authenticate(ctx context.Context, l *link, token string) error 
 	return nil
 }
 
-func (c *Client) noteRefresh(l *link, err error) {
+func (c *Client) noteRefresh(conn *connection, err error) {
 	c.mu.Lock()
-	defer c.unlock()
-	l.refreshErr, c.stale = err, true
+	defer c.updateStateAndUnlock()
+	conn.refreshErr, c.stateDirty = err, true
 }
 
 // expiryOf returns when a JWT that the relay has just accepted will expire, or
@@ -149,7 +152,7 @@ func expiryOf(token string, renewed bool) time.Time {
 	if left <= 0 || left > lifetime {
 		left = lifetime
 	} else if renewed {
-		// To a fast clock every token seems about to expire, and renewing would never rest.
+		// To a fast clock every token seems about to expire, and would be renewed in a tight loop.
 		left = max(left, min(lifetime/4, 60))
 	}
 	const year = 365 * 24 * 60 * 60 // far from overflowing a Duration

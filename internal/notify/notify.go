@@ -22,6 +22,14 @@ func (s Signal) Notify() {
 	}
 }
 
+// Clear drops the pending notification, if there is one.
+func (s Signal) Clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 // Wait reports whether a notification came before the context ended.
 func (s Signal) Wait(ctx context.Context) bool {
 	select {

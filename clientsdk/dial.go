@@ -19,8 +19,8 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// connect tries each node once. The one that answers goes to the back of the line.
-func (c *Client) connect(ctx context.Context) (*link, error) {
+// connect tries each node once. Each that it tries goes to the end of the list.
+func (c *Client) connect(ctx context.Context) (*connection, error) {
 	var failures []error
 	for range len(c.nodes) {
 		n := c.nodes[0]
@@ -28,13 +28,13 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 		if time.Now().Before(n.notBefore) {
 			continue
 		}
-		token, err := c.token(ctx)
+		token, err := c.fetchToken(ctx)
 		if err != nil {
 			return nil, err
 		}
-		l, err := c.open(ctx, n, token)
+		conn, err := c.open(ctx, n, token)
 		if err == nil {
-			return l, nil
+			return conn, nil
 		}
 		failures = append(failures, fmt.Errorf("cannot connect to %s: %w", n.url, err))
 		if ctx.Err() != nil {
@@ -44,35 +44,35 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 	return nil, cmp.Or(errors.Join(failures...), errAllBusy)
 }
 
-var errAllBusy = errors.New("every address has asked the client to come back later")
+var errAllBusy = errors.New("every address has asked the client to retry later")
 
-func (c *Client) open(ctx context.Context, n *node, token string) (*link, error) {
-	l, err := c.upgrade(ctx, n)
+func (c *Client) open(ctx context.Context, n *node, token string) (*connection, error) {
+	conn, err := c.upgrade(ctx, n)
 	if err != nil {
 		return nil, err
 	}
-	l.token = token
-	if err := l.greet(ctx, c.options.Heartbeat); err != nil {
-		_ = l.socket.CloseNow()
+	conn.token = token
+	if err := conn.handshake(ctx, c.options.Heartbeat); err != nil {
+		_ = conn.socket.CloseNow()
 		return nil, err
 	}
-	return l, nil
+	return conn, nil
 }
 
-func (c *Client) upgrade(ctx context.Context, n *node) (*link, error) {
+func (c *Client) upgrade(ctx context.Context, n *node) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, stageTimeout)
 	defer cancel()
-	l := newLink()
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { l.raw = info.Conn }})
+	conn := newConnection()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn.raw = info.Conn }})
 	//nolint:bodyclose // websocket.Dial closes the body
 	socket, response, err := websocket.Dial(ctx, n.url, &websocket.DialOptions{HTTPClient: c.options.HTTPClient})
 	if err == nil {
 		socket.SetReadLimit(protocol.MaxMessageBytes)
-		l.socket = socket
-		return l, nil
+		conn.socket = socket
+		return conn, nil
 	}
 	if response != nil && response.StatusCode != http.StatusSwitchingProtocols {
-		n.notBefore = time.Now().Add(retryAfter(response))
+		n.notBefore = time.Now().Add(parseRetryAfter(response))
 		return nil, refusal(response)
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
@@ -100,7 +100,7 @@ func refusal(response *http.Response) error {
 	}
 }
 
-func retryAfter(response *http.Response) time.Duration {
+func parseRetryAfter(response *http.Response) time.Duration {
 	if response.StatusCode != http.StatusTooManyRequests && response.StatusCode != http.StatusServiceUnavailable {
 		return 0
 	}
@@ -114,21 +114,21 @@ func retryAfter(response *http.Response) time.Duration {
 	return 0
 }
 
-// greet sends HELLO and waits for WELCOME.
-func (l *link) greet(ctx context.Context, heartbeat time.Duration) error {
+// handshake sends HELLO and waits for WELCOME.
+func (conn *connection) handshake(ctx context.Context, heartbeat time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, stageTimeout)
 	defer cancel()
 	hello := protocol.Frame{
-		Type: protocol.TypeHello, Token: l.token, Features: []string{protocol.FeatureSync}, HeartbeatMS: heartbeat.Milliseconds(),
+		Type: protocol.TypeHello, Token: conn.token, Features: []string{protocol.FeatureSync}, HeartbeatMS: heartbeat.Milliseconds(),
 	}
 	// A failed write shows in the read, which may also bring the relay's reason.
-	_ = l.socket.Write(ctx, websocket.MessageText, hello.AppendJSON(nil))
+	_ = conn.socket.Write(ctx, websocket.MessageText, hello.AppendJSON(nil))
 	for {
-		message, err := l.read(ctx)
+		message, err := conn.read(ctx)
 		if ctx.Err() != nil {
 			return fmt.Errorf("no answer to HELLO: %w; check that the address is a Gapless relay's", ctx.Err())
 		} else if err != nil {
-			return l.explain(err)
+			return conn.readError(err)
 		}
 		for f, err := range protocol.Decode(message) {
 			switch {
@@ -137,8 +137,8 @@ func (l *link) greet(ctx context.Context, heartbeat time.Duration) error {
 			case f.Type == protocol.TypeError:
 				return errorIn(f)
 			case f.Type == protocol.TypeWelcome:
-				l.limits = usableLimits(f.Limits)
-				l.syncs = slices.Contains(f.Features, protocol.FeatureSync)
+				conn.limits = usableLimits(f.Limits)
+				conn.supportsSync = slices.Contains(f.Features, protocol.FeatureSync)
 				return nil
 			}
 		}

@@ -19,13 +19,13 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience bounds every wait, in a bubble's time.
-const patience = time.Hour
+// waitLimit bounds every wait, in a bubble's time.
+const waitLimit = time.Hour
 
 type object = map[string]any
 
-// A relay is played by the test, over in-memory pipes. It belongs in a synctest bubble.
-type relay struct {
+// A fakeRelay is played by the test, over in-memory pipes. It belongs in a synctest bubble.
+type fakeRelay struct {
 	t        *testing.T
 	http     *http.Client
 	attempts chan *attempt
@@ -33,16 +33,16 @@ type relay struct {
 	conns    chan net.Conn
 }
 
-func newRelay(t *testing.T) *relay {
-	r := &relay{t: t, attempts: make(chan *attempt, 1000), conns: make(chan net.Conn)}
+func newFakeRelay(t *testing.T) *fakeRelay {
+	r := &fakeRelay{t: t, attempts: make(chan *attempt, 1000), conns: make(chan net.Conn)}
 	r.http = &http.Client{Transport: &http.Transport{DialContext: r.dialPipe, DisableKeepAlives: true}}
-	server := &http.Server{Handler: r, ReadHeaderTimeout: patience}
+	server := &http.Server{Handler: r, ReadHeaderTimeout: waitLimit}
 	go func() { _ = server.Serve(r) }()
 	t.Cleanup(func() { _ = server.Close() })
 	return r
 }
 
-func (r *relay) dialPipe(ctx context.Context, _, _ string) (net.Conn, error) {
+func (r *fakeRelay) dialPipe(ctx context.Context, _, _ string) (net.Conn, error) {
 	near, far := net.Pipe()
 	select {
 	case r.conns <- far:
@@ -63,7 +63,7 @@ func (c countedConn) Close() error {
 	return c.Conn.Close()
 }
 
-func (r *relay) Accept() (net.Conn, error) {
+func (r *fakeRelay) Accept() (net.Conn, error) {
 	select {
 	case conn := <-r.conns:
 		return conn, nil
@@ -72,17 +72,17 @@ func (r *relay) Accept() (net.Conn, error) {
 	}
 }
 
-func (*relay) Close() error   { return nil }
-func (*relay) Addr() net.Addr { return &net.TCPAddr{} }
+func (*fakeRelay) Close() error   { return nil }
+func (*fakeRelay) Addr() net.Addr { return &net.TCPAddr{} }
 
 // An attempt is an upgrade request. It hangs until the test answers it.
 type attempt struct {
-	relay  *relay
+	relay  *fakeRelay
 	url    string
 	answer chan http.HandlerFunc
 }
 
-func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+func (r *fakeRelay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	a := &attempt{relay: r, url: request.Host + request.URL.Path, answer: make(chan http.HandlerFunc, 1)}
 	r.attempts <- a
 	select {
@@ -92,7 +92,7 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
-func (r *relay) attempt() *attempt { return receive(r.t, r.attempts, "a connection") }
+func (r *fakeRelay) attempt() *attempt { return receive(r.t, r.attempts, "a connection") }
 
 func (a *attempt) refuse(status int, retryAfter, body string) {
 	a.answer <- func(w http.ResponseWriter, _ *http.Request) {
@@ -188,7 +188,7 @@ func (a *attempt) accept() *peer {
 }
 
 // dial starts a client, which is closed when the test ends.
-func (r *relay) dial(address string, options clientsdk.Options) func() (*clientsdk.Client, error) {
+func (r *fakeRelay) dial(address string, options clientsdk.Options) func() (*clientsdk.Client, error) {
 	options.HTTPClient = r.http
 	dialed := start(r.t, func() (*clientsdk.Client, error) { return clientsdk.Dial(r.t.Context(), address, &options) })
 	r.t.Cleanup(func() {
@@ -199,7 +199,7 @@ func (r *relay) dial(address string, options clientsdk.Options) func() (*clients
 	return dialed
 }
 
-func (r *relay) connect(options clientsdk.Options) (*clientsdk.Client, *peer) {
+func (r *fakeRelay) connect(options clientsdk.Options) (*clientsdk.Client, *peer) {
 	dialed := r.dial("relay.invalid", options)
 	p := r.attempt().accept()
 	client, err := dialed()
@@ -226,7 +226,7 @@ func receive[T any](t *testing.T, from <-chan T, what string) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatalf("waited in vain for %s", what)
 	}
 	return value

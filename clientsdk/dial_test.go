@@ -24,7 +24,7 @@ func TestAddressFormsReachTheSocketPath(t *testing.T) {
 		"[::1]:7480":                      "[::1]:7480/v1/ws",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRelay(t)
+			r := newFakeRelay(t)
 			r.dial(address, clientsdk.Options{})
 			if got := r.attempt().url; got != want {
 				t.Errorf("%q reached %s, want %s", address, got, want)
@@ -35,7 +35,7 @@ func TestAddressFormsReachTheSocketPath(t *testing.T) {
 
 func TestBadSettingsAreRefusedWithoutShowingSecrets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRelay(t)
+		r := newFakeRelay(t)
 		refused := func(address string, options clientsdk.Options) {
 			_, err := r.dial(address, options)()
 			if !errors.Is(err, protocol.CodeBadRequest) || strings.Contains(err.Error(), "secret") {
@@ -63,7 +63,7 @@ func TestFirstFailureNamesCauseAndRemedy(t *testing.T) {
 		"unauthorized: the token is":  func(a *attempt) { _ = a.upgrade().socket.Close(protocol.CloseUnauthorized, "") },
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRelay(t)
+			r := newFakeRelay(t)
 			dialed := r.dial("relay.invalid", clientsdk.Options{})
 			answer(r.attempt())
 			_, err := dialed()
@@ -95,7 +95,7 @@ func TestSecureSchemesStartWithTLS(t *testing.T) {
 
 func TestFailoverIsImmediateAndSparesABusyNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, began := newRelay(t), time.Now()
+		r, began := newFakeRelay(t), time.Now()
 		dialed := r.dial("a.invalid, b.invalid", clientsdk.Options{})
 		busy := r.attempt()
 		busy.refuse(http.StatusTooManyRequests, "600", "")
@@ -115,7 +115,7 @@ func TestFailoverIsImmediateAndSparesABusyNode(t *testing.T) {
 func TestManyClientsSpreadOutAndKeepBackingOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const clients, rounds = 500, 4
-		r := newRelay(t)
+		r := newFakeRelay(t)
 		var peers []*peer
 		onA := 0
 		for i := range clients {
@@ -161,7 +161,7 @@ func TestManyClientsSpreadOutAndKeepBackingOff(t *testing.T) {
 
 func TestCloseDoesNotWaitLongForAStalledRelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRelay(t)
+		r := newFakeRelay(t)
 		client, p := r.connect(clientsdk.Options{})
 		synctest.Wait()
 		p.reading <- struct{}{}
@@ -180,7 +180,7 @@ func TestCloseDoesNotWaitLongForAStalledRelay(t *testing.T) {
 func TestOnStateMayCloseTheClient(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		clients, states := make(chan *clientsdk.Client, 1), make(chan clientsdk.State, 3)
-		client, p := newRelay(t).connect(clientsdk.Options{OnState: func(state clientsdk.State, _ error) {
+		client, p := newFakeRelay(t).connect(clientsdk.Options{OnState: func(state clientsdk.State, _ error) {
 			if state == clientsdk.Connecting {
 				_ = (<-clients).Close()
 			}
