@@ -33,17 +33,17 @@ function showState(state, cause) {
 }
 
 function enableForm(client) {
-  let announced = 0;
+  let lastTypingSent = 0;
   $("#text").oninput = () => {
-    if (client.state !== "live" || !$("#name").value || Date.now() - announced < TYPING_MS / 3) return;
-    announced = Date.now();
+    if (client.state !== "live" || !$("#name").value || Date.now() - lastTypingSent < TYPING_MS / 3) return;
+    lastTypingSent = Date.now();
     client.publish(room, { name: $("#name").value }, { ephemeral: true }).catch(() => {}); // the next one will do
   };
   $("form").onsubmit = (event) => {
     event.preventDefault();
     const message = { name: $("#name").value, text: $("#text").value };
     $("#text").value = "";
-    announced = 0;
+    lastTypingSent = 0;
     client.publish(room, message).catch((error) => {
       $("#text").value ||= message.text;
       showState("not sent", error);

@@ -11,7 +11,8 @@ export function parseAddresses(address: Address): string[] {
 }
 
 // It does not quote the address, which may hold a password.
-const badAddress = (flaw: string) => badRequest(`the relay's address ${flaw}; write it as host:port or https://host`);
+const badAddress = (problem: string) =>
+  badRequest(`the relay's address ${problem}; write it as host:port or https://host`);
 
 function socketURL(text: string): string {
   let url: URL;

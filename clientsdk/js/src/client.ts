@@ -1,12 +1,12 @@
 import { throwIfAborted } from "./abort.js";
 import type { Address } from "./address.js";
 import { badRequest } from "./errors.js";
-import { Feed } from "./feed.js";
 import { randomText } from "./random.js";
 import { toJSON } from "./requests.js";
 import { Session } from "./session.js";
 import type { Stateful } from "./status.js";
-import { follow, type Subscription } from "./subscription.js";
+import { type Subscription, startSubscription } from "./subscription.js";
+import { SubscriptionState } from "./subscription-state.js";
 import type {
   ClientOptions,
   GaplessEvent,
@@ -89,9 +89,9 @@ function clientOf(session: Session): Client {
     if (!Number.isFinite(start.last ?? 0))
       throw badRequest('last must be a number from 0 to 1000; for all, use from: "earliest"');
     session.requests.encode({ streams, ...start });
-    const feed = new Feed(session, streams, start);
-    session.feeds.add(feed);
-    return follow<Data>(feed, options).catch(orAbort(options.signal));
+    const subscription = new SubscriptionState(session, streams, start);
+    session.subscriptions.add(subscription);
+    return startSubscription<Data>(subscription, options).catch(orAbort(options.signal));
   }
 
   async function history<Data>(patterns: Patterns, options: HistoryOptions = {}): Promise<Page<Data>> {

@@ -1,14 +1,14 @@
 import { onAbort, throwIfAborted } from "./abort.js";
 import { type Address, parseAddresses } from "./address.js";
+import { Connection } from "./connection.js";
 import { badRequest, connectionFailed, GaplessError, hasCode } from "./errors.js";
-import { Link } from "./link.js";
 import { HEARTBEAT_MS, now } from "./timing.js";
 import { fetchToken } from "./token.js";
 import type { ClientOptions, SocketClass } from "./types.js";
 import type { Welcome } from "./wire.js";
 
-export interface Connection {
-  link: Link;
+export interface Dialed {
+  connection: Connection;
   welcome: Welcome;
 }
 
@@ -38,30 +38,28 @@ export class Dialer {
     this.#heartbeatMs = heartbeatMs;
   }
 
-  /** How long every node has asked to be left alone. */
-  get embargoMs(): number {
+  /** How long it is until some node's Retry-After has passed. */
+  get retryAfterMs(): number {
     return Math.max(0, Math.min(...this.#nodes.map((node) => node.notBefore)) - now());
   }
 
   /** Tries each node once. The signal also ends the connection that results. */
-  async dial(signal: AbortSignal): Promise<Connection> {
-    let failure: unknown = connectionFailed("every address has asked the client to come back later");
+  async dial(signal: AbortSignal): Promise<Dialed> {
+    let failure: unknown = connectionFailed("every address has asked the client to retry later");
     for (const node of [...this.#nodes]) {
       this.#nodes.push(...this.#nodes.splice(0, 1));
       if (now() < node.notBefore) continue;
       const token = await fetchToken(this.#token, signal);
       throwIfAborted(signal);
-      let link: Link | undefined;
+      let connection: Connection | undefined;
       try {
-        link = new Link(this.#WebSocket, node.url, token, this.#heartbeatMs);
-        onAbort(
-          link.ended,
-          onAbort(signal, (reason) => link?.fail(reason)),
-        );
-        return { link, welcome: await link.welcomed };
+        connection = new Connection(this.#WebSocket, node.url, token, this.#heartbeatMs);
+        const removeListener = onAbort(signal, (reason) => connection?.fail(reason));
+        onAbort(connection.ended, removeListener);
+        return { connection, welcome: await connection.welcomed };
       } catch (error) {
         throwIfAborted(signal);
-        node.notBefore = now() + (link?.retryAfterMs ?? 0);
+        node.notBefore = now() + (connection?.retryAfterMs ?? 0);
         if (hasCode(failure, "unauthorized")) continue; // it says more than that another node is down
         failure = error instanceof GaplessError ? error : connectionFailed(`cannot connect to ${node.url}: ${error}`);
       }

@@ -28,7 +28,8 @@ export class Inbox {
     if (last) last.next = item;
     else this.#first = item;
     this.#last = item;
-    this.#count(item, 1);
+    if (item.event) this.events++;
+    this.bytes += item.bytes;
   }
 
   take(): Item | undefined {
@@ -36,12 +37,8 @@ export class Inbox {
     if (!item) return undefined;
     this.#first = item.next;
     if (!item.next) this.#last = undefined;
-    this.#count(item, -1);
+    if (item.event) this.events--;
+    this.bytes -= item.bytes;
     return item;
-  }
-
-  #count(item: Item, sign: number): void {
-    if (item.event) this.events += sign;
-    this.bytes += sign * item.bytes;
   }
 }

@@ -48,18 +48,23 @@ export function GaplessProvider({ address, children, ...options }: ProviderProps
   // biome-ignore lint/correctness/useExhaustiveDependencies: the scope stands for the address and the user
   useEffect(() => {
     const { address, options, setOutcome } = latest.current;
-    const life = new AbortController();
+    const lifetime = new AbortController();
     // Even a string goes in as a function, so that the client outlives it and takes the next.
     const currentToken = (signal: AbortSignal) => {
       const { token } = latest.current.options;
       return typeof token === "function" ? token(signal) : (token ?? "");
     };
-    connect(address, { ...options, token: options.token && currentToken, keepTrying: true, signal: life.signal }).then(
-      (client) => life.signal.aborted || setOutcome(() => ({ client })),
-      (failure: Error) => life.signal.aborted || setOutcome(() => ({ failure })),
+    connect(address, {
+      ...options,
+      token: options.token && currentToken,
+      keepTrying: true,
+      signal: lifetime.signal,
+    }).then(
+      (client) => lifetime.signal.aborted || setOutcome(() => ({ client })),
+      (failure: Error) => lifetime.signal.aborted || setOutcome(() => ({ failure })),
     );
     return () => {
-      life.abort();
+      lifetime.abort();
       setOutcome(() => ({}));
     };
   }, [scope]);
@@ -69,7 +74,7 @@ export function GaplessProvider({ address, children, ...options }: ProviderProps
   useEffect(() => {
     if (!outcome.client || text === lastText.current) return;
     lastText.current = text;
-    // After a failure the old token stays. The client tries again before that expires, and its state then says why.
+    // After a failure the old token stays. The client retries before that expires, and its state then says why.
     tokenSwap.current = outcome.client.refreshToken().catch(() => {});
   }, [text, outcome]);
 

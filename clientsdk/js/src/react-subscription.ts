@@ -50,7 +50,7 @@ async function read<Data>(
     if (tokenSwap.current && hasCode(error, "forbidden")) return tokenSwap.current.then(subscribe);
     throw error;
   });
-  const forget = subscription.onState((state, cause) => report({ state, cause }));
+  const removeListener = subscription.onState((state, cause) => report({ state, cause }));
   try {
     report({ state: subscription.state, cause: subscription.cause });
     if (progress.cursor) onEphemeralLoss();
@@ -61,7 +61,7 @@ async function read<Data>(
     }
     report({ state: "closed", cause: undefined });
   } finally {
-    forget();
+    removeListener();
     subscription.close();
   }
 }
@@ -94,16 +94,16 @@ export function useSubscription<Data = unknown>(
   useEffect(() => {
     const { patterns, setStatus } = latest.current;
     if (!client || patterns === null || patterns === undefined) return;
-    const life = new AbortController();
-    const report = (status: StateAndCause) => life.signal.aborted || setStatus(() => status);
-    read(client, tokenSwap, patterns, progress, latest, report, life.signal).catch((cause: Error) => {
-      if (life.signal.aborted) return;
+    const lifetime = new AbortController();
+    const report = (status: StateAndCause) => lifetime.signal.aborted || setStatus(() => status);
+    read(client, tokenSwap, patterns, progress, latest, report, lifetime.signal).catch((cause: Error) => {
+      if (lifetime.signal.aborted) return;
       report({ state: "closed", cause });
       // A fault in the application's own callback also belongs in its console and its error reports.
       if (!(cause instanceof GaplessError)) throw cause;
     });
     return () => {
-      life.abort();
+      lifetime.abort();
       setStatus(() => CONNECTING);
     };
   }, [client, tokenSwap, progress, latest]);

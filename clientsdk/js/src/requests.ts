@@ -1,7 +1,7 @@
 import { onAbort, throwIfAborted } from "./abort.js";
+import type { Connection } from "./connection.js";
 import { badRequest, GaplessError } from "./errors.js";
-import type { Link } from "./link.js";
-import { EPHEMERAL_WAIT_MS, now, type Timer } from "./timing.js";
+import { EPHEMERAL_TIMEOUT_MS, now, type Timer } from "./timing.js";
 import { type Answer, byteLength, errorIn, type Limits, type Welcome } from "./wire.js";
 
 /** The client's own bounds. The relay's may be lower. */
@@ -26,10 +26,16 @@ interface Request {
   settle(outcome: Answer | Error): void;
 }
 
-/** Requests go out in order, as answers make room, and again after a reconnect. */
+/**
+ * Sends requests in order, and again after a reconnect.
+ *
+ * A browser's socket accepts any amount of data, and a heartbeat or a new token would wait behind all of it. So only a
+ * bounded amount is unanswered at a time, and each answer makes room for more. That needs no timer, which a hidden tab
+ * would delay.
+ */
 export class Requests {
   #limits = OWN_LIMITS;
-  #link: Link | undefined;
+  #connection: Connection | undefined;
   #failure: Error | undefined;
   #lastRef = 0;
   #waiting = new Set<Request>();
@@ -66,7 +72,7 @@ export class Requests {
         kind,
         ...this.encode({ ...fields, ref }, data),
         settle(outcome) {
-          forget();
+          removeListener();
           clearTimeout(request.expiry?.timer);
           if (outcome instanceof Error) reject(outcome);
           else resolve(outcome);
@@ -75,11 +81,11 @@ export class Requests {
       // A token must not expire behind an upload.
       if (kind === "auth") this.#send(request);
       else this.#enqueue(request);
-      const forget = onAbort(signal, (reason) => {
+      const removeListener = onAbort(signal, (reason) => {
         request.abandoned = true;
         reject(reason);
         this.#dequeue(request);
-        this.pump();
+        this.flush();
       });
     });
   }
@@ -89,8 +95,9 @@ export class Requests {
       throw new GaplessError("too_many", "too many requests wait to be sent; await some, or raise queueBytes");
     }
     this.#waitingBytes += request.bytes;
-    if (!this.#link) this.#limitWait(request);
-    if (this.#waiting.add(request).size === 1) this.pump();
+    if (!this.#connection) this.#startExpiry(request);
+    this.#waiting.add(request);
+    if (this.#waiting.size === 1) this.flush();
   }
 
   #dequeue(request: Request): void {
@@ -98,11 +105,11 @@ export class Requests {
     if (this.#waiting.delete(request)) this.#waitingBytes -= request.bytes;
   }
 
-  #limitWait(request: Request): void {
+  #startExpiry(request: Request): void {
     if (request.kind !== "ephemeral") return;
     request.expiry ??= {
-      at: now() + EPHEMERAL_WAIT_MS,
-      timer: setTimeout(() => this.#expire(request), EPHEMERAL_WAIT_MS),
+      at: now() + EPHEMERAL_TIMEOUT_MS,
+      timer: setTimeout(() => this.#expire(request), EPHEMERAL_TIMEOUT_MS),
     };
   }
 
@@ -114,11 +121,11 @@ export class Requests {
   }
 
   /** Sends what there is room for. */
-  pump(): void {
-    const { max_in_flight: most, max_in_flight_bytes: mostBytes } = this.#limits;
+  flush(): void {
+    const { max_in_flight: maxCount, max_in_flight_bytes: maxBytes } = this.#limits;
     for (const request of this.#waiting) {
       const count = this.#sent.size;
-      if (!this.#link || (count > 0 && (count >= most || this.#sentBytes + request.bytes > mostBytes))) return;
+      if (!this.#connection || (count > 0 && (count >= maxCount || this.#sentBytes + request.bytes > maxBytes))) return;
       this.#dequeue(request);
       this.#send(request);
     }
@@ -127,7 +134,7 @@ export class Requests {
   #send(request: Request): void {
     this.#sent.set(request.ref, request);
     this.#sentBytes += request.bytes;
-    this.#link?.send(request.text);
+    this.#connection?.send(request.text);
   }
 
   answer(frame: Answer): void {
@@ -135,7 +142,7 @@ export class Requests {
     if (!request) return;
     if (frame.type === "ERROR" && frame.code === "unavailable" && request.kind === "durable") {
       // Only a new connection can resend it ahead of those that followed.
-      this.#link?.fail(errorIn(frame));
+      this.#connection?.fail(errorIn(frame));
       return;
     }
     this.#sent.delete(frame.ref);
@@ -143,8 +150,8 @@ export class Requests {
     request.settle(frame.type === "ERROR" ? errorIn(frame) : frame);
   }
 
-  attach(link: Link, { limits }: Welcome): void {
-    this.#link = link;
+  attach(connection: Connection, { limits }: Welcome): void {
+    this.#connection = connection;
     this.#limits = { ...OWN_LIMITS };
     for (const name of Object.keys(OWN_LIMITS) as (keyof Limits)[]) {
       this.#limits[name] = Math.min(limits?.[name] || Infinity, OWN_LIMITS[name]);
@@ -155,7 +162,7 @@ export class Requests {
       clearTimeout(request.expiry?.timer);
       request.expiry = undefined;
     }
-    this.pump();
+    this.flush();
   }
 
   detach(): void {
@@ -170,9 +177,9 @@ export class Requests {
         this.#waitingBytes += request.bytes;
       }
     }
-    for (const request of this.#waiting) this.#limitWait(request);
+    for (const request of this.#waiting) this.#startExpiry(request);
     this.#waiting = new Set([...again, ...this.#waiting]);
-    this.#link = undefined;
+    this.#connection = undefined;
     this.#sent.clear();
     this.#sentBytes = 0;
   }
@@ -186,12 +193,12 @@ export class Requests {
 }
 
 export function toJSON(value: unknown, what: string): string {
-  let flaw: unknown = `it is ${typeof value}`;
+  let problem: unknown = `it is ${typeof value}`;
   try {
     const text: string | undefined = JSON.stringify(value);
     if (text) return text;
   } catch (error) {
-    flaw = error;
+    problem = error;
   }
-  throw badRequest(`${what} cannot be written as JSON (${flaw}); pass a value that JSON.stringify takes`);
+  throw badRequest(`${what} cannot be written as JSON (${problem}); pass a value that JSON.stringify takes`);
 }

@@ -1,14 +1,14 @@
 import { abort, onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 import type { Address } from "./address.js";
-import { type Connection, Dialer } from "./dialer.js";
+import type { Connection } from "./connection.js";
+import { type Dialed, Dialer } from "./dialer.js";
 import { badRequest, closed, connectionFailed, hasCode } from "./errors.js";
-import type { Feed, Host } from "./feed.js";
-import type { Link } from "./link.js";
 import { watchPage } from "./page.js";
 import { Requests } from "./requests.js";
 import { Status } from "./status.js";
-import { LASTED_MS, now, reconnectDelay, refusedTokenDelay, sleep } from "./timing.js";
-import { keepFresh } from "./token.js";
+import type { Host, SubscriptionState } from "./subscription-state.js";
+import { now, reconnectDelay, refusedTokenDelay, STABLE_AFTER_MS, sleep } from "./timing.js";
+import { autoRefresh } from "./token.js";
 import type { ClientOptions, Stats } from "./types.js";
 import { type Frame, isAnswer } from "./wire.js";
 
@@ -17,27 +17,32 @@ function size(name: string, bytes: number): number {
   throw badRequest(`${name} is ${bytes}; use a positive number of bytes`);
 }
 
-/** A Session keeps a connection, and carries requests and subscriptions from each to the next. */
+/**
+ * A Session keeps a connection to the relay, and reconnects when it is lost.
+ *
+ * Requests and subscriptions belong to the session and not to a connection, so they outlast a reconnect: what is
+ * unanswered is sent again in order, and each subscription resumes from the last event that it received.
+ */
 export class Session extends Status implements Host {
-  link: Link | undefined;
-  syncs = false;
+  connection: Connection | undefined;
+  supportsSync = false;
   readonly bufferBytes: number;
   readonly requests: Requests;
-  readonly feeds = new Set<Feed>();
-  readonly routes = new Map<number, Feed>();
+  readonly subscriptions = new Set<SubscriptionState>();
+  readonly routes = new Map<number, SubscriptionState>();
   readonly stats: Stats = { events: 0, signals: 0, dropped: 0, overflows: 0, repairs: 0, reconnects: 0 };
 
   readonly #dialer: Dialer;
   readonly #token: ClientOptions["token"];
-  readonly #life = new AbortController();
-  /** Cuts the wait before a reconnect short. */
-  #hurry = new AbortController();
+  readonly #lifetime = new AbortController();
+  /** Aborting it ends the backoff before a reconnect. */
+  #reconnectNow = new AbortController();
   #refreshFailure: Error | undefined;
   /** Replaces the token of the current connection. */
   #refresh: (() => Promise<void>) | undefined;
   /** Set during a batch of changes, so that only the state after it is announced. */
   #batching = false;
-  #stale = false;
+  #stateDirty = false;
 
   constructor(address: Address, options: ClientOptions) {
     super();
@@ -45,15 +50,13 @@ export class Session extends Status implements Host {
     this.requests = new Requests(size("queueBytes", options.queueBytes ?? 64 << 20));
     this.#dialer = new Dialer(address, options);
     this.#token = options.token;
-    onAbort(
-      this.#life.signal,
-      onAbort(options.signal, () => this.end()),
-    );
+    const removeListener = onAbort(options.signal, () => this.end());
+    onAbort(this.#lifetime.signal, removeListener);
   }
 
   /** Makes the first connection, or with `keepTrying` only starts to. */
   async open(keepTrying: boolean | undefined): Promise<void> {
-    const { signal } = this.#life;
+    const { signal } = this.#lifetime;
     throwIfAborted(signal);
     if (keepTrying) {
       void this.#dial().then((first) => this.#run(first));
@@ -65,15 +68,15 @@ export class Session extends Status implements Host {
       }
       void this.#run(first);
     }
-    const wake = () => (this.link ? this.link.check() : this.#hurry.abort());
-    watchPage(signal, wake, (why) => this.link?.fail(connectionFailed(why)));
+    const wake = () => (this.connection ? this.connection.check() : this.#reconnectNow.abort());
+    watchPage(signal, wake, (why) => this.connection?.fail(connectionFailed(why)));
   }
 
-  #dial(): Promise<Connection | Error> {
-    return this.#dialer.dial(this.#life.signal).catch((error: Error) => error);
+  #dial(): Promise<Dialed | Error> {
+    return this.#dialer.dial(this.#lifetime.signal).catch((error: Error) => error);
   }
 
-  async #run(first: Connection | Error): Promise<void> {
+  async #run(first: Dialed | Error): Promise<void> {
     let outcome = first;
     let hasConnected = false;
     for (let failures = 0; ; failures++) {
@@ -82,100 +85,100 @@ export class Session extends Status implements Host {
         hasConnected = true;
         const began = now();
         outcome = await this.#serve(outcome);
-        if (now() - began >= LASTED_MS) failures = 0;
+        if (now() - began >= STABLE_AFTER_MS) failures = 0;
       }
       const refused = hasCode(outcome, "unauthorized");
       if (refused && typeof this.#token !== "function") this.end(outcome);
-      if (this.#life.signal.aborted) return;
+      if (this.#lifetime.signal.aborted) return;
       this.#detach(outcome);
       const delay = refused ? refusedTokenDelay(failures) : reconnectDelay(failures);
-      await sleep(this.#dialer.embargoMs + delay, this.#hurry.signal);
-      // A page that wakes during this attempt may have spoilt it by sleeping, so the next is hurried.
-      this.#hurry = new AbortController();
+      await sleep(this.#dialer.retryAfterMs + delay, this.#reconnectNow.signal);
+      // If the page wakes during this attempt, its sleep may be why the attempt fails. The next then has no backoff.
+      this.#reconnectNow = new AbortController();
       outcome = await this.#dial();
     }
   }
 
   /** Resolves with the cause of the connection's end. */
-  #serve({ link, welcome }: Connection): Promise<Error> {
-    if (link.ended.aborted) return Promise.resolve(link.ended.reason);
-    this.link = link;
-    this.#hurry = new AbortController();
-    this.syncs = welcome.features?.includes("sync") ?? false;
+  #serve({ connection, welcome }: Dialed): Promise<Error> {
+    if (connection.ended.aborted) return Promise.resolve(connection.ended.reason);
+    this.connection = connection;
+    this.#reconnectNow = new AbortController();
+    this.supportsSync = welcome.features?.includes("sync") ?? false;
     this.#refreshFailure = undefined;
-    link.onFrames = (frames, bytesEach) => this.#batch(() => this.#dispatch(link, frames, bytesEach));
-    link.onBeat = () => {
-      for (const feed of this.feeds) feed.checkAnswered();
+    connection.onFrames = (frames, bytesEach) => this.#batch(() => this.#dispatch(connection, frames, bytesEach));
+    connection.onHeartbeat = () => {
+      for (const subscription of this.subscriptions) subscription.checkTimeout();
     };
     this.#batch(() => {
-      // The relay holds a SUBSCRIBE behind earlier publishes. One that resumes need not wait, but one that starts must.
-      for (const feed of this.feeds) if (feed.started) feed.resume();
-      this.requests.attach(link, welcome);
-      for (const feed of this.feeds) feed.proceed();
-      this.#stale = true;
+      // The relay holds a SUBSCRIBE behind earlier publishes. One that resumes need not wait, but a new one must.
+      for (const subscription of this.subscriptions) if (subscription.started) subscription.resume();
+      this.requests.attach(connection, welcome);
+      for (const subscription of this.subscriptions) subscription.sendDueRequest();
+      this.#stateDirty = true;
     });
     if (typeof this.#token === "function") {
       const authenticate = (token?: string) => this.requests.submit("auth", { type: "AUTH", token });
-      this.#refresh = keepFresh(this.#token, link, authenticate, (failure) => {
+      this.#refresh = autoRefresh(this.#token, connection, authenticate, (failure) => {
         this.#refreshFailure = failure;
-        this.#reckon();
+        this.#updateState();
       });
     }
-    return new Promise((resolve) => onAbort(link.ended, resolve));
+    return new Promise((resolve) => onAbort(connection.ended, resolve));
   }
 
   async refreshToken(signal: AbortSignal | undefined): Promise<void> {
     if (typeof this.#token !== "function") {
       throw badRequest("there is no function to get a token from; give one as the option token");
     }
-    const link = await this.#connected(signal);
+    const connection = await this.#connected(signal);
     try {
       await unlessAborted(signal, this.#refresh?.());
     } catch (error) {
-      if (!link.ended.aborted) throw error;
+      if (!connection.ended.aborted) throw error;
       // The next connection gets a token of its own. This is also how a tab with new rights leaves a shared socket.
       await this.#connected(signal);
     }
   }
 
-  /** Waits for a connection, without sitting out the backoff. */
-  async #connected(signal: AbortSignal | undefined): Promise<Link> {
-    if (!this.link || this.link.ended.aborted) this.#hurry.abort();
+  /** Waits for a connection, and skips the backoff if there is none. */
+  async #connected(signal: AbortSignal | undefined): Promise<Connection> {
+    if (!this.connection || this.connection.ended.aborted) this.#reconnectNow.abort();
     for (;;) {
       throwIfAborted(signal);
-      throwIfAborted(this.#life.signal);
-      if (this.link && !this.link.ended.aborted) return this.link;
-      let forget = () => {};
+      throwIfAborted(this.#lifetime.signal);
+      if (this.connection && !this.connection.ended.aborted) return this.connection;
+      let removeListener = () => {};
       const changed = new Promise((resolve) => {
-        forget = this.onState(resolve);
+        removeListener = this.onState(resolve);
       });
-      await unlessAborted(signal, changed).finally(forget);
+      await unlessAborted(signal, changed).finally(removeListener);
     }
   }
 
-  #dispatch(link: Link, frames: Frame[], bytesEach: number): void {
-    const paused: Feed[] = [];
+  #dispatch(connection: Connection, frames: Frame[], bytesEach: number): void {
+    const paused: SubscriptionState[] = [];
     // An average would let one subscription's large events hide among another's small ones.
     const mixed = new Set(frames.map((frame) => "sub" in frame && frame.sub)).size > 1;
     for (const frame of frames) {
-      if (link.ended.aborted) return;
+      if (connection.ended.aborted) return;
       if (isAnswer(frame)) {
         this.requests.answer(frame);
       } else if ("sub" in frame) {
-        const feed = this.routes.get(frame.sub);
-        feed?.handle(frame, mixed ? JSON.stringify(frame).length : bytesEach);
-        if (feed && frame.type === "SYNC_REQUIRED") paused.push(feed);
+        const subscription = this.routes.get(frame.sub);
+        subscription?.handle(frame, mixed ? JSON.stringify(frame).length : bytesEach);
+        if (subscription && frame.type === "SYNC_REQUIRED") paused.push(subscription);
       }
     }
     // Nothing in this message can be the answer to a SYNC, so none is sent before its end.
-    for (const feed of paused) feed.proceed();
-    this.requests.pump();
+    for (const subscription of paused) subscription.sendDueRequest();
+    this.requests.flush();
   }
 
   #detach(cause: Error): void {
-    this.link = undefined;
+    this.connection = undefined;
     this.requests.detach();
-    for (const feed of this.feeds) feed.disconnect();
+    for (const subscription of this.subscriptions) subscription.disconnect();
     this.announce("connecting", cause);
   }
 
@@ -183,11 +186,11 @@ export class Session extends Status implements Host {
   end(cause?: Error): void {
     if (this.state === "closed") return;
     const failure = cause ?? closed();
-    this.link = undefined;
-    abort(this.#life, failure);
-    this.#hurry.abort();
+    this.connection = undefined;
+    abort(this.#lifetime, failure);
+    this.#reconnectNow.abort();
     this.requests.end(failure);
-    for (const feed of this.feeds) feed.end(cause);
+    for (const subscription of this.subscriptions) subscription.end(cause);
     this.announce("closed", cause);
   }
 
@@ -195,26 +198,31 @@ export class Session extends Status implements Host {
     return this.requests.nextRef();
   }
 
-  stateChanged(feed: Feed): void {
-    if (feed.state === "closed") this.feeds.delete(feed);
-    this.#stale = true;
-    if (!this.#batching) this.#reckon();
+  stateChanged(subscription: SubscriptionState): void {
+    if (subscription.state === "closed") this.subscriptions.delete(subscription);
+    this.#stateDirty = true;
+    if (!this.#batching) this.#updateState();
   }
 
   #batch(changes: () => void): void {
     this.#batching = true;
     changes();
     this.#batching = false;
-    if (this.#stale) this.#reckon();
+    if (this.#stateDirty) this.#updateState();
   }
 
   /** While connected, the state is the worst among the subscriptions. */
-  #reckon(): void {
-    this.#stale = false;
-    if (!this.link) return;
-    const feeds = [...this.feeds];
-    const cause = this.#refreshFailure ?? feeds.find((feed) => feed.state === "degraded")?.cause;
-    const state = cause ? "degraded" : feeds.some((feed) => feed.state === "repairing") ? "repairing" : "live";
+  #updateState(): void {
+    this.#stateDirty = false;
+    if (!this.connection) return;
+    const subscriptions = [...this.subscriptions];
+    const cause =
+      this.#refreshFailure ?? subscriptions.find((subscription) => subscription.state === "degraded")?.cause;
+    const state = cause
+      ? "degraded"
+      : subscriptions.some((subscription) => subscription.state === "repairing")
+        ? "repairing"
+        : "live";
     if (state !== this.state) this.announce(state, cause);
   }
 }

@@ -18,9 +18,9 @@ function startWorker(url: string | URL | undefined): SharedWorker {
  */
 export function sharedSocket(workerURL?: string | URL): SocketClass {
   class SharedSocket extends EventTarget {
-    readonly #life = new AbortController();
+    readonly #lifetime = new AbortController();
     #port: MessagePort | undefined;
-    #own: WebSocket | undefined;
+    #ownSocket: WebSocket | undefined;
 
     constructor(readonly url: string) {
       super();
@@ -29,37 +29,37 @@ export function sharedSocket(workerURL?: string | URL): SocketClass {
 
     async #open(): Promise<void> {
       const name = `gapless-socket:${randomText()}`;
-      const lock = (await holdLock(name, this.#life.signal)) && name;
-      if (this.#life.signal.aborted) return;
+      const lock = (await holdLock(name, this.#lifetime.signal)) && name;
+      if (this.#lifetime.signal.aborted) return;
       try {
         const worker = startWorker(workerURL);
-        worker.onerror = () => this.#goAlone();
+        worker.onerror = () => this.#openOwnSocket();
         worker.port.onmessage = ({ data }) => this.#receive(data);
         this.#port = worker.port;
         this.#post({ type: "open", url: this.url, lock });
       } catch {
-        this.#goAlone();
+        this.#openOwnSocket();
       }
     }
 
-    #goAlone(): void {
-      if (this.#life.signal.aborted) return;
+    #openOwnSocket(): void {
+      if (this.#lifetime.signal.aborted) return;
       if (globalThis.SharedWorker) {
         const script = workerURL ?? "its worker.js";
         console.warn(`Gapless cannot start ${script}, so this tab has its own socket; serve it from this origin`);
       }
       this.close();
-      this.#own = new WebSocket(this.url);
-      this.#own.onopen = () => this.#emit("open");
-      this.#own.onmessage = ({ data }) => this.#emit("message", { data });
-      this.#own.onclose = ({ code, reason }) => this.#emit("close", { code, reason });
+      this.#ownSocket = new WebSocket(this.url);
+      this.#ownSocket.onopen = () => this.#emit("open");
+      this.#ownSocket.onmessage = ({ data }) => this.#emit("message", { data });
+      this.#ownSocket.onclose = ({ code, reason }) => this.#emit("close", { code, reason });
     }
 
     #receive(message: ToTab): void {
       if (message.type === "open") {
         // The worker may live in the process of another tab, and die with it.
         const died = () => this.#emit("close", { code: CLOSE_TRY_AGAIN, reason: "the shared worker has ended" });
-        if (message.lock) onRelease(message.lock, this.#life.signal, died);
+        if (message.lock) onRelease(message.lock, this.#lifetime.signal, died);
         this.#emit("open");
       } else if (message.type === "message") {
         this.#post({ type: "taken", length: message.text.length });
@@ -78,16 +78,16 @@ export function sharedSocket(workerURL?: string | URL): SocketClass {
     }
 
     send(text: string): void {
-      this.#own?.send(text);
+      this.#ownSocket?.send(text);
       this.#post({ type: "send", text });
     }
 
     close(code = 1000): void {
-      this.#own?.close(code);
+      this.#ownSocket?.close(code);
       this.#post({ type: "close", code });
       this.#port?.close();
       this.#port = undefined;
-      this.#life.abort();
+      this.#lifetime.abort();
     }
   }
   // EventTarget's types cannot say that the events carry a socket's fields.

@@ -1,7 +1,7 @@
 import { onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 import { badRequest, closed } from "./errors.js";
-import type { Feed } from "./feed.js";
 import type { Stateful } from "./status.js";
+import type { SubscriptionState } from "./subscription-state.js";
 import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
 import { formatCursor, type Position } from "./wire.js";
 
@@ -20,27 +20,30 @@ export interface Subscription<Data = unknown> extends Stateful, AsyncIterable<Ga
   close(): void;
 }
 
-/** Resolves once the feed's start is fixed. */
-export function follow<Data>(feed: Feed, options: SubscribeOptions): Promise<Subscription<Data>> {
+/** Resolves once the subscription's start is fixed. */
+export function startSubscription<Data>(
+  subscription: SubscriptionState,
+  options: SubscribeOptions,
+): Promise<Subscription<Data>> {
   return new Promise((resolve, reject) => {
-    feed.wake = () => {
-      feed.wake = () => {};
-      if (feed.started) resolve(subscriptionOf(feed, options));
-      else reject(feed.cause ?? closed());
+    subscription.wake = () => {
+      subscription.wake = () => {};
+      if (subscription.started) resolve(publicSubscription(subscription, options));
+      else reject(subscription.cause ?? closed());
     };
-    const forget = onAbort(options.signal, () => feed.end());
-    feed.onState((state) => state === "closed" && forget());
-    feed.proceed();
+    const removeListener = onAbort(options.signal, () => subscription.end());
+    subscription.onState((state) => state === "closed" && removeListener());
+    subscription.sendDueRequest();
   });
 }
 
 // Closures, because a class's private fields cannot be reached through a proxy such as Vue's `ref` makes.
-function subscriptionOf<Data>(feed: Feed, options: SubscribeOptions): Subscription<Data> {
-  let taken = feed.received;
+function publicSubscription<Data>(subscription: SubscriptionState, options: SubscribeOptions): Subscription<Data> {
+  let taken = subscription.received;
   let saved: Position | undefined;
   /** The last checkpoint, which a loop that was replaced may have left running. */
   let saving: Promise<unknown> | undefined;
-  /** The loop that may take events. One that was aborted gives way, although it may not have unwound yet. */
+  /** The loop that may take events. One that was aborted may be replaced, although it may not have unwound yet. */
   let current: { signal: AbortSignal | undefined } | undefined;
 
   async function checkpoint(position: Position): Promise<void> {
@@ -55,8 +58,8 @@ function subscriptionOf<Data>(feed: Feed, options: SubscribeOptions): Subscripti
     }
     const loop = { signal };
     current = loop;
-    feed.wake();
-    const forget = onAbort(signal, () => feed.wake());
+    subscription.wake();
+    const removeListener = onAbort(signal, () => subscription.wake());
     try {
       if (saving) await unlessAborted(signal, saving);
       for (;;) {
@@ -67,41 +70,41 @@ function subscriptionOf<Data>(feed: Feed, options: SubscribeOptions): Subscripti
         }
         throwIfAborted(signal);
         throwIfAborted(options.signal);
-        const item = feed.inbox.take();
+        const item = subscription.inbox.take();
         if (item) {
           taken = item.position;
-          feed.proceed();
+          subscription.sendDueRequest();
           if (item.loss) options.onEphemeralLoss?.();
           if (item.event) yield item.event as GaplessEvent<Data>;
-        } else if (feed.state !== "closed") {
+        } else if (subscription.state !== "closed") {
           await new Promise<void>((resolve) => {
-            feed.wake = resolve;
+            subscription.wake = resolve;
           });
-        } else if (feed.cause) throw feed.cause;
+        } else if (subscription.cause) throw subscription.cause;
         else return;
       }
     } finally {
-      forget();
+      removeListener();
       if (current === loop) current = undefined;
     }
   }
 
   return {
     get state() {
-      return feed.state;
+      return subscription.state;
     },
     get cause() {
-      return feed.cause;
+      return subscription.cause;
     },
     get cursor() {
       return formatCursor(taken);
     },
     get buffered() {
-      return feed.inbox.events;
+      return subscription.inbox.events;
     },
-    onState: feed.onState,
+    onState: subscription.onState,
     events,
     [Symbol.asyncIterator]: () => events(),
-    close: () => feed.end(),
+    close: () => subscription.end(),
   };
 }

@@ -3,7 +3,7 @@ import { randomText } from "./random.js";
 
 const RECOUNT_MS = 60_000;
 /** How long a tab without a lock has to answer a recount. */
-const ANSWER_MS = 1_000;
+const ANSWER_TIMEOUT_MS = 1_000;
 
 export interface Tabs {
   /** How many tabs of this origin are counted under the name, this one included. */
@@ -17,7 +17,7 @@ export interface Tabs {
   close(): void;
 }
 
-interface Note {
+interface TabMessage {
   say: "who" | "here" | "bye";
   id: string;
   locked: boolean;
@@ -26,7 +26,7 @@ interface Note {
 /** Counts the tabs that have called it with the same name. On a server the count stays 1. */
 export function countTabs(name: string): Tabs {
   const listeners = new Set<(count: number) => void>();
-  const life = new AbortController();
+  const lifetime = new AbortController();
   let visit = new AbortController();
   let count = 1;
 
@@ -41,11 +41,11 @@ export function countTabs(name: string): Tabs {
     report(1);
     // A server has channels too, but no location and no tabs. An open channel would keep its process alive.
     if (!globalThis.location || !globalThis.BroadcastChannel) return;
-    void takePart(`gapless-tabs:${JSON.stringify(name)}:`, visit.signal, report);
+    void joinCount(`gapless-tabs:${JSON.stringify(name)}:`, visit.signal, report);
   };
   // A lock or an open channel would keep the page out of the browser's page cache.
-  globalThis.addEventListener?.("pagehide", () => visit.abort(), life);
-  globalThis.addEventListener?.("pageshow", (event) => event.persisted && enter(), life);
+  globalThis.addEventListener?.("pagehide", () => visit.abort(), lifetime);
+  globalThis.addEventListener?.("pageshow", (event) => event.persisted && enter(), lifetime);
   enter();
 
   return {
@@ -57,18 +57,18 @@ export function countTabs(name: string): Tabs {
       return () => void listeners.delete(listener);
     },
     close() {
-      life.abort();
+      lifetime.abort();
       visit.abort();
     },
   };
 }
 
-async function takePart(prefix: string, signal: AbortSignal, report: (count: number) => void): Promise<void> {
+async function joinCount(prefix: string, signal: AbortSignal, report: (count: number) => void): Promise<void> {
   const self = prefix + randomText();
   const locked = await holdLock(self, signal);
   if (signal.aborted) return;
   const channel = new BroadcastChannel(prefix);
-  const say = (say: Note["say"]) => channel.postMessage({ say, id: self, locked } satisfies Note);
+  const say = (say: TabMessage["say"]) => channel.postMessage({ say, id: self, locked } satisfies TabMessage);
   /** Each other tab, and whether its lock shows when it is gone. */
   const others = new Map<string, boolean>();
   const unanswered = new Set<string>();
@@ -82,23 +82,23 @@ async function takePart(prefix: string, signal: AbortSignal, report: (count: num
     if (hasLock && locked) onRelease(id, signal, () => remove(id));
     report(others.size + 1);
   };
-  const doubt = () => {
+  const expectAnswers = () => {
     for (const [id, hasLock] of others) if (!hasLock) unanswered.add(id);
     clearTimeout(deadline);
     deadline = setTimeout(() => {
       for (const id of unanswered) remove(id);
       unanswered.clear();
-    }, ANSWER_MS);
+    }, ANSWER_TIMEOUT_MS);
   };
   const recount = () => {
-    doubt();
+    expectAnswers();
     say("who");
   };
 
-  channel.onmessage = ({ data }: MessageEvent<Note>) => {
+  channel.onmessage = ({ data }: MessageEvent<TabMessage>) => {
     // Every tab hears the answers to one tab's question, so all recount together.
     if (data.say !== "here") {
-      doubt();
+      expectAnswers();
       say("here");
     }
     if (data.say === "bye") remove(data.id);

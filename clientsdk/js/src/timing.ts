@@ -1,13 +1,13 @@
 import { abort, onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 
 /** Bounds each of: fetching a token, the upgrade, WELCOME, and the answer to a check of the connection. */
-export const STAGE_MS = 10_000;
+export const STAGE_TIMEOUT_MS = 10_000;
 /** Bounds the wait for an answer to AUTH, and at first for a replay. */
-export const ANSWER_MS = 150_000;
-/** How long a connection or subscription must hold to reset its backoff. */
-export const LASTED_MS = 5_000;
+export const ANSWER_TIMEOUT_MS = 150_000;
+/** How long a connection or subscription must last to reset its backoff. */
+export const STABLE_AFTER_MS = 5_000;
 /** How long an ephemeral publish waits for a connection. */
-export const EPHEMERAL_WAIT_MS = 2_000;
+export const EPHEMERAL_TIMEOUT_MS = 2_000;
 export const MAX_BACKOFF_MS = 30_000;
 export const HEARTBEAT_MS = 25_000;
 export const SILENT_INTERVALS = 6;
@@ -27,33 +27,33 @@ const QUICK_TOKEN_RETRIES = 5;
 export const refusedTokenDelay = (failures: number) =>
   failures < QUICK_TOKEN_RETRIES ? 400 + Math.random() * 200 : backoff(4000, failures - QUICK_TOKEN_RETRIES);
 
-export const repairDelay = (stalls: number) => backoff(500, stalls - 1);
+export const repairDelay = (failedRepairs: number) => backoff(500, failedRepairs - 1);
 /** It doubles, as a relay is also silent while it searches a long log for a rare match, and starting over loses that work. */
-export const replayPatience = (stalls: number) => ANSWER_MS << Math.min(stalls, 4);
+export const replayTimeout = (failedRepairs: number) => ANSWER_TIMEOUT_MS << Math.min(failedRepairs, 4);
 
 /** Resolves after the time, or as soon as the signal aborts. */
 export function sleep(ms: number, signal: AbortSignal): Promise<void> {
   let timer: Timer;
-  let forget: () => void;
+  let removeListener: () => void;
   return new Promise<void>((resolve) => {
     timer = setTimeout(resolve, ms);
-    forget = onAbort(signal, () => resolve());
+    removeListener = onAbort(signal, () => resolve());
   }).finally(() => {
     clearTimeout(timer);
-    forget();
+    removeListener();
   });
 }
 
-/** Keeps to the deadline even if the work ignores its signal. */
-export async function within<T>(ms: number, outer: AbortSignal, work: (signal: AbortSignal) => T | Promise<T>) {
+/** Times out even if the work ignores its signal. */
+export async function withTimeout<T>(ms: number, outer: AbortSignal, work: (signal: AbortSignal) => T | Promise<T>) {
   throwIfAborted(outer);
   const inner = new AbortController();
   const timer = setTimeout(() => abort(inner, new Error(`no answer in ${ms / 1000} s`)), ms);
-  const forget = onAbort(outer, (reason) => abort(inner, reason));
+  const removeListener = onAbort(outer, (reason) => abort(inner, reason));
   try {
     return await unlessAborted(inner.signal, work(inner.signal));
   } finally {
     clearTimeout(timer);
-    forget();
+    removeListener();
   }
 }

@@ -1,6 +1,6 @@
 import { onAbort, throwIfAborted } from "./abort.js";
 import { GaplessError } from "./errors.js";
-import { ANSWER_MS, MAX_BACKOFF_MS, STAGE_MS, type Timer, within } from "./timing.js";
+import { ANSWER_TIMEOUT_MS, MAX_BACKOFF_MS, STAGE_TIMEOUT_MS, type Timer, withTimeout } from "./timing.js";
 import type { ClientOptions } from "./types.js";
 
 const MIN_REFRESH_MS = 250;
@@ -10,7 +10,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 export async function fetchToken(source: ClientOptions["token"], signal: AbortSignal): Promise<string | undefined> {
   if (typeof source !== "function") return source || undefined;
   try {
-    const token: unknown = await within(STAGE_MS, signal, source);
+    const token: unknown = await withTimeout(STAGE_TIMEOUT_MS, signal, source);
     if (typeof token === "string") return token || undefined;
     throw new TypeError("it must return a string");
   } catch (cause) {
@@ -34,17 +34,17 @@ function expiryOf(token: string | undefined, renewed = false): number | undefine
   if (typeof exp !== "number") return undefined;
   const left = exp * 1000 - Date.now();
   const lifetime = (exp - (Number(iat) || 0)) * 1000;
-  // To a fast clock every token seems about to expire, and renewing would never rest.
+  // To a fast clock every token seems about to expire, and would be renewed in a tight loop.
   const least = renewed ? Math.min(lifetime / 4, 60_000) : 0;
   return Date.now() + (left <= 0 || left > lifetime ? lifetime : Math.max(left, least));
 }
 
 /**
  * Replaces a connection's token halfway to its expiry, and after a failure halfway through what is left.
- * Returns a function that replaces it now. Replacements take turns, so an older token never overtakes a newer one,
- * and those asked for meanwhile share the next turn.
+ * Returns a function that replaces it now. One replacement runs at a time, so an older token never overtakes a newer
+ * one, and all that are asked for meanwhile share the next.
  */
-export function keepFresh(
+export function autoRefresh(
   source: ClientOptions["token"],
   { token, ended }: { token: string | undefined; ended: AbortSignal },
   authenticate: (token: string | undefined) => Promise<unknown>,
@@ -59,7 +59,7 @@ export function keepFresh(
     next = undefined;
     const fresh = await fetchToken(source, ended);
     if (fresh !== token) {
-      await within(ANSWER_MS, ended, () => authenticate(fresh)).catch((cause) => {
+      await withTimeout(ANSWER_TIMEOUT_MS, ended, () => authenticate(fresh)).catch((cause) => {
         throw cause instanceof GaplessError ? cause : new GaplessError("token_failed", `the new token got ${cause}`);
       });
       token = fresh;

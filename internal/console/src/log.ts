@@ -4,7 +4,7 @@ import { draw, type Row, toRow } from "./rows.js";
 
 /** The most rows while following, and while reading back. */
 const LIVE_ROWS = 400;
-const MOST_ROWS = 1000;
+const MAX_ROWS = 1000;
 /** When more came at once than the log holds, the next drawing will replace them too: a screenful will do. */
 const FLOOD_ROWS = 60;
 /** One load of history stops at this many rows, or pages: a page may be empty. */
@@ -13,7 +13,7 @@ const LOAD_PAGES = 25;
 
 type History = (before: number, limit: number) => Promise<Page>;
 
-/** The Log shows an unbroken stretch of events, newest first. What it lets go of, history brings back. */
+/** The Log shows an unbroken stretch of events, newest first. Rows that it removes can be loaded again from history. */
 export class Log {
   readonly #scroller = byId("scroller");
   readonly #rows = byId("rows");
@@ -29,7 +29,7 @@ export class Log {
   #waiting: Row[] = [];
   #arrived = 0;
   /** Rows were removed from the top to make room for history. */
-  #cut = false;
+  #topRemoved = false;
 
   constructor() {
     this.#older.onclick = () => {
@@ -52,7 +52,7 @@ export class Log {
     this.#rows.replaceChildren();
     this.#waiting = [];
     this.#arrived = 0;
-    this.#cut = false;
+    this.#topRemoved = false;
     this.#setTail(0, false);
     setText(this.#end, "");
   }
@@ -73,15 +73,16 @@ export class Log {
 
   /** Draws what came, unless that would move rows that someone is reading. */
   render(): void {
-    const held = this.#cut || this.#scroller.scrollTop > 0 || this.#rows.querySelector("[open], :focus-visible");
-    if (!held && this.#arrived > 0) this.#catchUp();
-    this.#newest.hidden = !this.#cut && this.#arrived === 0;
+    const frozen =
+      this.#topRemoved || this.#scroller.scrollTop > 0 || this.#rows.querySelector("[open], :focus-visible");
+    if (!frozen && this.#arrived > 0) this.#catchUp();
+    this.#newest.hidden = !this.#topRemoved && this.#arrived === 0;
     setText(this.#newest, this.#arrived > 0 ? `Show ${number(this.#arrived)} newer` : "Back to newest");
   }
 
   #catchUp(): void {
     const fresh = this.#waiting.slice(this.#arrived > LIVE_ROWS ? -FLOOD_ROWS : 0).reverse();
-    const broken = this.#cut || this.#arrived > fresh.length;
+    const broken = this.#topRemoved || this.#arrived > fresh.length;
     if (broken) this.#rows.replaceChildren();
     this.#rows.prepend(...fresh.map(draw));
     const excess = [...this.#rows.children].slice(LIVE_ROWS);
@@ -90,10 +91,10 @@ export class Log {
       const last = this.#rows.lastElementChild as HTMLElement | null;
       this.#setTail(Number(last?.dataset.before ?? this.#head + 1), true);
     }
-    if (this.#cut) void this.#loadOlder();
+    if (this.#topRemoved) void this.#loadOlder();
     this.#waiting = [];
     this.#arrived = 0;
-    this.#cut = false;
+    this.#topRemoved = false;
     this.#describeEnd();
   }
 
@@ -131,9 +132,9 @@ export class Log {
 
   #append(events: GaplessEvent[]): void {
     this.#rows.append(...events.map((event) => draw(toRow(event, event.id))));
-    while (this.#rows.childElementCount > MOST_ROWS) {
+    while (this.#rows.childElementCount > MAX_ROWS) {
       this.#rows.firstElementChild?.remove();
-      this.#cut = true;
+      this.#topRemoved = true;
     }
     this.#describeEnd();
   }

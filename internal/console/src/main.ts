@@ -1,21 +1,22 @@
 import { Activity } from "./activity.js";
 import { byId } from "./dom.js";
-import { offerDrill } from "./drill.js";
-import { Hint } from "./hint.js";
+import { Follower } from "./follower.js";
 import { Log } from "./log.js";
-import { offerPublishing, offerTraffic } from "./publish.js";
+import { setUpPublishing, setUpTraffic } from "./publish.js";
+import { RequestClient } from "./request-client.js";
+import { setUpStallDemo } from "./stall-demo.js";
 import { renderStatus } from "./status.js";
-import { Desk, View } from "./view.js";
+import { TabsHint } from "./tabs-hint.js";
 
 /** Drawing on a clock, and not for each event, keeps its cost the same at any rate. */
 const RENDER_MS = 150;
 
 const patternsField = byId<HTMLInputElement>("patterns");
-const desk = new Desk();
+const requests = new RequestClient();
 const log = new Log();
-const hint = new Hint();
+const hint = new TabsHint();
 const activity = new Activity();
-let current: View | undefined;
+let current: Follower | undefined;
 
 function typedPatterns(): string[] {
   const patterns = new Set(patternsField.value.split(/[\s,]+/).filter(Boolean));
@@ -27,24 +28,24 @@ const typedToken = () => byId<HTMLInputElement>("token").value.replace(/^\s*Bear
 const matches = (pattern: string, stream: string) =>
   pattern.endsWith("*") ? stream.startsWith(pattern.slice(0, -1)) : pattern === stream;
 
-async function follow(patterns: string[]): Promise<View> {
-  const view = new View(patterns, typedToken());
+async function follow(patterns: string[]): Promise<Follower> {
+  const follower = new Follower(patterns, typedToken());
   current?.end(new Error("The page began to follow afresh."));
-  current = view;
+  current = follower;
   patternsField.value = patterns.join(", ");
   history.replaceState(null, "", `?${new URLSearchParams({ follow: `${patterns}` })}`);
-  desk.useToken(view.token);
+  requests.useToken(follower.token);
   hint.watch(patterns);
   log.clear();
   render();
-  await view.open(
+  await follower.open(
     (head) =>
       log.start(head, async (before, limit) =>
-        (await desk.client()).history(patterns, { before, limit, reverse: true }),
+        (await requests.client()).history(patterns, { before, limit, reverse: true }),
       ),
     (event) => log.add(event),
   );
-  return view;
+  return follower;
 }
 
 function render(): void {
@@ -57,9 +58,9 @@ byId("follow").onsubmit = (event) => {
   event.preventDefault();
   void follow(typedPatterns());
 };
-offerPublishing(desk);
-offerTraffic(desk);
-offerDrill(desk, (stream) => {
+setUpPublishing(requests);
+setUpTraffic(requests);
+setUpStallDemo(requests, (stream) => {
   const patterns = typedPatterns();
   return follow(patterns.some((pattern) => matches(pattern, stream)) ? patterns : [...patterns, stream]);
 });

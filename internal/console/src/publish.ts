@@ -1,8 +1,8 @@
 import type { Receipt } from "served:client.js";
 import { byId, explain, setText, sleep } from "./dom.js";
-import type { Desk } from "./view.js";
+import type { RequestClient } from "./request-client.js";
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 /** Sample traffic stops by itself, after about a minute, so that a forgotten tab cannot fill the database. */
 const SAMPLE_TICKS = 600;
 const TICK_MS = 100;
@@ -29,18 +29,18 @@ function parseData(text: string): unknown {
   }
 }
 
-async function publish(desk: Desk, stream: string, data: unknown, ephemeral = false): Promise<Receipt> {
-  return (await desk.client()).publish(stream, data, { ephemeral, signal: AbortSignal.timeout(PATIENCE_MS) });
+async function publish(requests: RequestClient, stream: string, data: unknown, ephemeral = false): Promise<Receipt> {
+  return (await requests.client()).publish(stream, data, { ephemeral, signal: AbortSignal.timeout(TIMEOUT_MS) });
 }
 
-export function offerPublishing(desk: Desk): void {
+export function setUpPublishing(requests: RequestClient): void {
   byId("publish").onsubmit = async (event) => {
     event.preventDefault();
     report("Sending…");
     try {
       const stream = byId<HTMLInputElement>("stream").value.trim();
       const data = parseData(byId<HTMLTextAreaElement>("data").value);
-      const { id } = await publish(desk, stream, data, byId<HTMLInputElement>("ephemeral").checked);
+      const { id } = await publish(requests, stream, data, byId<HTMLInputElement>("ephemeral").checked);
       report(id < 0 ? "Sent, not stored" : `Stored as event ${id}`, "passed");
     } catch (error) {
       reportFailure(error);
@@ -50,20 +50,20 @@ export function offerPublishing(desk: Desk): void {
 
 const upTo = (most: number) => Math.ceil(Math.random() * most);
 
-function publishSample(desk: Desk): Promise<Receipt> {
+function publishSample(requests: RequestClient): Promise<Receipt> {
   const user = `user-${upTo(40)}`;
   switch (upTo(6)) {
     case 1:
-      return publish(desk, "demo.typing", { user }, true);
+      return publish(requests, "demo.typing", { user }, true);
     case 2:
     case 3:
-      return publish(desk, "demo.sensors", { sensor: `hall-${upTo(9)}`, celsius: (180 + upTo(60)) / 10 });
+      return publish(requests, "demo.sensors", { sensor: `hall-${upTo(9)}`, celsius: (180 + upTo(60)) / 10 });
     default:
-      return publish(desk, "demo.orders", { user, items: upTo(5), cents: 500 + upTo(9000) });
+      return publish(requests, "demo.orders", { user, items: upTo(5), cents: 500 + upTo(9000) });
   }
 }
 
-export function offerTraffic(desk: Desk): void {
+export function setUpTraffic(requests: RequestClient): void {
   const button = byId("traffic");
   let current: object | undefined;
   const become = (run: object | undefined) => {
@@ -76,7 +76,7 @@ export function offerTraffic(desk: Desk): void {
     try {
       for (let tick = 0; tick < SAMPLE_TICKS && current === run; tick++) {
         const burst = upTo(7 + 4 * Math.sin(tick / 25));
-        await Promise.all([sleep(TICK_MS), ...Array.from({ length: burst }, () => publishSample(desk))]);
+        await Promise.all([sleep(TICK_MS), ...Array.from({ length: burst }, () => publishSample(requests))]);
       }
     } catch (error) {
       reportFailure(error);

@@ -1,6 +1,6 @@
 import { GaplessError } from "served:client.js";
 import { byId, explain, setText } from "./dom.js";
-import type { View } from "./view.js";
+import type { Follower } from "./follower.js";
 
 const MISSED = "Events were missed and cannot be repaired. Follow starts again from now.";
 const ADVICE: Record<string, string> = {
@@ -10,18 +10,18 @@ const ADVICE: Record<string, string> = {
   cursor_invalid: MISSED,
 };
 
-function stateOf({ ended, subscription, reader, valve }: View): { state: string; cause?: unknown } {
+function stateOf({ ended, subscription, reader, gate }: Follower): { state: string; cause?: unknown } {
   if (ended.aborted) return { state: "closed", cause: ended.reason };
   const state = subscription?.state ?? "connecting";
   // The client cannot know that it is being kept from reading, and would still say live.
-  return { state: valve.wait && state === "live" ? "stalled" : state, cause: subscription?.cause ?? reader?.cause };
+  return { state: gate.wait && state === "live" ? "stalled" : state, cause: subscription?.cause ?? reader?.cause };
 }
 
-export function renderStatus(view: View): void {
-  const { state, cause } = stateOf(view);
+export function renderStatus(follower: Follower): void {
+  const { state, cause } = stateOf(follower);
   setText(byId("state"), state);
   byId("state").dataset.state = state;
-  setText(byId("cursor"), view.subscription?.cursor ?? "none");
+  setText(byId("cursor"), follower.subscription?.cursor ?? "none");
 
   const advice = cause instanceof GaplessError ? ADVICE[cause.code] : undefined;
   byId("problem").hidden = !cause;

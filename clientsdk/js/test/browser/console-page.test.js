@@ -139,7 +139,7 @@ test("offered 5,000 events a second, the console takes input and keeps a bounded
   assert.deepEqual((await shownIds(page)).slice(0, length + 50), ids.slice(0, length + 50));
 });
 
-test("the console says when its relay is away, and then shows what it missed", async (t) => {
+test("the console says when its relay is unreachable, and then shows what it missed", async (t) => {
   const relay = await startRelay(t, { flags: ["--console"] });
   const [client, stream] = [await nodeClient(t), uniqueStream()];
   const page = await openConsole(await consoleContext(t, relay.url), relay.url, stream);

@@ -2,13 +2,13 @@ import assert from "node:assert/strict";
 import { dev, gapless, nodeClient, startRelay, test, uniqueStream, until } from "../harness/index.js";
 import { consoleContext, openConsole, shownIds, shows, withoutWebSocketStream } from "./console.js";
 
-async function drill(page) {
+async function runDemo(page) {
   await page.press("#stall", "Enter");
   return page.getAttribute("#verdict[data-outcome]", "data-outcome");
 }
 
-/** Checks the log against the database, not against the drill's own count. */
-async function assertDrillShownOnce(page, client, after) {
+/** Checks the log against the database, not against the demo's own count. */
+async function assertDemoShownOnce(page, client, after) {
   const stored = [];
   for await (const { id } of client.historyEvents("demo.stall", { after })) stored.unshift(id);
   assert.equal(stored.length, 320);
@@ -26,7 +26,7 @@ test("the console's stall button makes a relay with default settings drop a fram
   const { id: start } = await client.publish(uniqueStream(), 0);
   assert.equal(await relay.metric("gapless_dropped_frames_total"), 0);
 
-  assert.equal(await drill(page), "passed");
+  assert.equal(await runDemo(page), "passed");
   const dropped = await relay.metric("gapless_dropped_frames_total");
   assert.ok(dropped > 0);
   assert.match(await page.textContent("#steps"), /SYNC_REQUIRED.*on the same socket/);
@@ -34,14 +34,14 @@ test("the console's stall button makes a relay with default settings drop a fram
   await shows(page, "#count-dropped", new RegExp(`^${dropped}$`));
   await shows(page, "#count-repairs", /^[1-9]/);
   assert.ok(await page.getAttribute("#plot-repairs", "d"));
-  await assertDrillShownOnce(page, client, start);
+  await assertDemoShownOnce(page, client, start);
 });
 
 test("where a socket cannot be paused, the console says so and heals a gap in the client", async (t) => {
   const context = await consoleContext(t, dev.url);
   await withoutWebSocketStream(context);
   const page = await openConsole(context, dev.url, uniqueStream());
-  assert.equal(await drill(page), "passed");
+  assert.equal(await runDemo(page), "passed");
   const steps = await page.textContent("#steps");
   assert.match(steps, /cannot pause a socket.*opened in the client/);
   assert.doesNotMatch(steps, /SYNC_REQUIRED/);
@@ -62,7 +62,7 @@ test("the console shows cursor_expired when the gap is trimmed away before its r
     };
   });
   const page = await openConsole(context, dev.url, uniqueStream());
-  assert.equal(await drill(page), "failed");
+  assert.equal(await runDemo(page), "failed");
   assert.match(await page.textContent("#verdict"), /cursor_expired/);
   await shows(page, "#state", /closed/);
   await shows(page, "#problem:visible", /cursor_expired.*Events were missed/);

@@ -88,7 +88,7 @@ together("a page", () => {
     const [stream, publisher] = [uniqueStream(), await nodeClient(t)];
     let [ttl, failures] = ["3s", 0];
     await page.exposeFunction("getToken", () => {
-      if (failures-- > 0) throw new Error("the login service is away");
+      if (failures-- > 0) throw new Error("the login service is unreachable");
       return tokenFor("reader", "--subscribe=*", `--ttl=${ttl}`);
     });
     await follow(page, relay.url, stream);

@@ -1,8 +1,8 @@
 import { countTabs, type Tabs } from "served:tabs.js";
 import { byId, counted, setText } from "./dom.js";
 
-/** The Hint says when other tabs follow the same patterns. */
-export class Hint {
+/** The TabsHint says when other tabs follow the same patterns. */
+export class TabsHint {
   #name = "";
   #tabs: Tabs | undefined;
   /** Lasts until this tab is alone again, or follows something else. */

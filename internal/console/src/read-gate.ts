@@ -8,13 +8,13 @@ interface SocketStream {
 
 const { WebSocketStream } = globalThis as { WebSocketStream?: new (url: string) => SocketStream };
 
-/** A Valve holds up a reader for as long as it is shut. */
-export class Valve {
-  /** Resolves when the valve opens, and is undefined while it is open. */
+/** A ReadGate holds up a reader for as long as it is closed. */
+export class ReadGate {
+  /** Resolves when the gate opens, and is undefined while it is open. */
   wait: Promise<void> | undefined;
   #release = () => {};
 
-  shut(): void {
+  close(): void {
     this.wait ??= new Promise((resolve) => {
       this.#release = resolve;
     });
@@ -28,10 +28,10 @@ export class Valve {
 
 /**
  * A plain WebSocket reads on whatever its page does, so the relay never feels a stall. A WebSocketStream reads
- * only on demand: behind a shut valve, the kernel's buffers fill, and then the relay's.
+ * only on demand: behind a closed gate, the kernel's buffers fill, and then the relay's.
  * Returns undefined in a browser that has none.
  */
-export function valvedSocket(valve: Valve, overhear: (message: string) => void): SocketClass | undefined {
+export function gatedSocket(gate: ReadGate, onMessage: (message: string) => void): SocketClass | undefined {
   if (!WebSocketStream) return undefined;
   const open = (url: string) => new WebSocketStream(url);
   return class implements Socket {
@@ -55,8 +55,8 @@ export function valvedSocket(valve: Valve, overhear: (message: string) => void):
       this.#writer = writable.getWriter();
       this.#events.dispatchEvent(new Event("open"));
       for (let next = await reader.read(); !next.done; next = await reader.read()) {
-        await valve.wait;
-        overhear(next.value);
+        await gate.wait;
+        onMessage(next.value);
         this.#events.dispatchEvent(new MessageEvent("message", { data: next.value }));
       }
     }

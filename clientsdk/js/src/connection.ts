@@ -1,6 +1,6 @@
 import { abort, onAbort } from "./abort.js";
 import { connectionFailed, GaplessError, hasCode } from "./errors.js";
-import { now, SILENT_INTERVALS, STAGE_MS, type Timer } from "./timing.js";
+import { now, SILENT_INTERVALS, STAGE_TIMEOUT_MS, type Timer } from "./timing.js";
 import type { Socket, SocketClass } from "./types.js";
 import { errorIn, type Frame, isWellFormed, type Welcome } from "./wire.js";
 
@@ -22,8 +22,8 @@ interface NodeSocket extends Socket {
   terminate?(): void;
 }
 
-/** A Link is one connection: its greeting, its heartbeats and its deadlines. */
-export class Link {
+/** A Connection is one WebSocket to the relay, with its handshake, heartbeats and timeouts. */
+export class Connection {
   readonly #end = new AbortController();
   /** Aborts, with the cause, when the connection is of no more use. */
   readonly ended = this.#end.signal;
@@ -31,17 +31,18 @@ export class Link {
   /** Set if the upgrade was refused with Retry-After, which browsers do not reveal. */
   retryAfterMs = 0;
   onFrames: (frames: Frame[], bytesEach: number) => void = () => {};
-  onBeat = () => {};
+  onHeartbeat = () => {};
 
   readonly #socket: NodeSocket;
-  #welcome: ((frame: Welcome) => void) | undefined;
-  #out: string[] = [];
-  #outLength = 0;
-  #heard = 0;
+  /** Set until WELCOME has come. */
+  #resolveWelcome: ((frame: Welcome) => void) | undefined;
+  #sendQueue: string[] = [];
+  #queuedLength = 0;
+  #lastRead = 0;
   #lastError = "";
-  #deadline: Timer | undefined;
-  #beat: Timer | undefined;
-  #silence: Timer | undefined;
+  #stageTimer: Timer | undefined;
+  #heartbeatTimer: Timer | undefined;
+  #silenceTimer: Timer | undefined;
 
   constructor(
     WebSocket: SocketClass,
@@ -51,63 +52,66 @@ export class Link {
   ) {
     this.#socket = new WebSocket(url);
     this.welcomed = new Promise((resolve, reject) => {
-      this.#welcome = resolve;
+      this.#resolveWelcome = resolve;
       onAbort(this.ended, reject);
     });
-    this.#expect("the upgrade");
+    this.#startStageTimer("the upgrade");
     this.#listen(this.#socket);
   }
 
   #listen(socket: NodeSocket): void {
     socket.addEventListener("open", () => {
-      this.#expect("HELLO");
+      this.#startStageTimer("HELLO");
       this.send({ type: "HELLO", token: this.token, features: ["sync"], heartbeat_ms: this.heartbeatMs });
     });
     socket.addEventListener("message", ({ data }) => this.#receive(`${data}`));
-    socket.addEventListener("close", ({ code, reason }) => this.fail(this.#explain(code, this.#lastError || reason)));
+    socket.addEventListener("close", ({ code, reason }) =>
+      this.fail(this.#closeError(code, this.#lastError || reason)),
+    );
     socket.addEventListener("error", (event: { message?: string }) => {
       this.#lastError ||= event.message ?? "";
-      if (this.#welcome) this.fail(this.#explain(1006, this.#lastError));
+      if (this.#resolveWelcome) this.fail(this.#closeError(1006, this.#lastError));
     });
     socket.on?.("unexpected-response", (_, response) => this.#refused(response));
   }
 
-  /** Sends a frame, in one message with others of the same turn. No timer is involved, as hidden tabs delay those. */
+  /** Sends a frame, in one message with others of the same task. No timer is involved, as hidden tabs delay those. */
   send(frame: object | string): void {
     const text = typeof frame === "string" ? frame : JSON.stringify(frame);
-    if (this.#outLength + text.length > MESSAGE_TARGET) this.#flush();
-    this.#outLength += text.length;
-    if (this.#out.push(text) === 1) queueMicrotask(() => this.#flush());
+    if (this.#queuedLength + text.length > MESSAGE_TARGET) this.#flush();
+    this.#queuedLength += text.length;
+    this.#sendQueue.push(text);
+    if (this.#sendQueue.length === 1) queueMicrotask(() => this.#flush());
   }
 
   #flush(): void {
-    const out = this.#out;
-    this.#out = [];
-    this.#outLength = 0;
+    const out = this.#sendQueue;
+    this.#sendQueue = [];
+    this.#queuedLength = 0;
     if (out.length > 0 && !this.ended.aborted) this.#socket.send(out.length > 1 ? `[${out}]` : `${out}`);
   }
 
-  /** Finds out soon whether the relay is still there. */
+  /** Sends a heartbeat, and fails the connection if nothing comes back in time. */
   check(): void {
-    if (this.#deadline !== undefined) return;
-    this.#expect("a heartbeat");
+    if (this.#stageTimer !== undefined) return;
+    this.#startStageTimer("a heartbeat");
     this.send({ type: "HEARTBEAT" });
   }
 
   fail(cause: Error, code = 1000): void {
     if (this.ended.aborted) return;
-    for (const timer of [this.#deadline, this.#silence]) clearTimeout(timer);
-    clearInterval(this.#beat);
+    for (const timer of [this.#stageTimer, this.#silenceTimer]) clearTimeout(timer);
+    clearInterval(this.#heartbeatTimer);
     abort(this.#end, cause);
     this.#socket.close(code);
     if (!hasCode(cause, "closed")) this.#socket.terminate?.();
   }
 
-  #expect(what: string): void {
-    clearTimeout(this.#deadline);
+  #startStageTimer(what: string): void {
+    clearTimeout(this.#stageTimer);
     if (this.ended.aborted) return;
-    const late = () => this.fail(connectionFailed(`${this.url} did not answer ${what} in time`), CLOSE_SILENT);
-    this.#deadline = setTimeout(late, STAGE_MS);
+    const timeOut = () => this.fail(connectionFailed(`${this.url} did not answer ${what} in time`), CLOSE_SILENT);
+    this.#stageTimer = setTimeout(timeOut, STAGE_TIMEOUT_MS);
   }
 
   #receive(text: string): void {
@@ -118,35 +122,35 @@ export class Link {
       this.fail(connectionFailed(`${this.url} sent a malformed message; check that it is a Gapless relay`));
       return;
     }
-    this.#heard = now();
+    this.#lastRead = now();
     for (const frame of frames) {
       if (frame.type === "WELCOME") this.#start(frame);
       if (frame.type !== "ERROR" || frame.ref) continue;
       this.#lastError = frame.message;
-      if (this.#welcome) this.fail(errorIn(frame));
+      if (this.#resolveWelcome) this.fail(errorIn(frame));
     }
-    if (this.#welcome || this.ended.aborted) return;
-    clearTimeout(this.#deadline);
-    this.#deadline = undefined;
+    if (this.#resolveWelcome || this.ended.aborted) return;
+    clearTimeout(this.#stageTimer);
+    this.#stageTimer = undefined;
     this.onFrames(frames, text.length / frames.length);
   }
 
   #start(welcome: Welcome): void {
-    if (!this.#welcome || this.ended.aborted) return;
-    this.#welcome(welcome);
-    this.#welcome = undefined;
-    this.#beat = setInterval(() => {
+    if (!this.#resolveWelcome || this.ended.aborted) return;
+    this.#resolveWelcome(welcome);
+    this.#resolveWelcome = undefined;
+    this.#heartbeatTimer = setInterval(() => {
       this.send({ type: "HEARTBEAT" });
-      this.onBeat();
+      this.onHeartbeat();
     }, this.heartbeatMs);
     this.#watchSilence();
   }
 
   #watchSilence(): void {
-    const patience = SILENT_INTERVALS * this.heartbeatMs;
-    const left = patience - (now() - this.#heard);
-    if (left > 0) this.#silence = setTimeout(() => this.#watchSilence(), left);
-    else this.fail(connectionFailed(`${this.url} has been silent for ${patience / 1000} s`), CLOSE_SILENT);
+    const timeout = SILENT_INTERVALS * this.heartbeatMs;
+    const left = timeout - (now() - this.#lastRead);
+    if (left > 0) this.#silenceTimer = setTimeout(() => this.#watchSilence(), left);
+    else this.fail(connectionFailed(`${this.url} has been silent for ${timeout / 1000} s`), CLOSE_SILENT);
   }
 
   #refused({ statusCode: status, headers }: Refused): void {
@@ -157,14 +161,14 @@ export class Link {
     this.fail(new GaplessError(code, `${this.url} answered HTTP ${status}; check the address and the relay's log`));
   }
 
-  #explain(code: number, reason: string): GaplessError {
+  #closeError(code: number, reason: string): GaplessError {
     const detail = `${code} ${reason}`.trim();
     if (code === CLOSE_UNAUTHORIZED || code === CLOSE_REVOKED) {
       return new GaplessError("unauthorized", `the token was refused (${detail}); connect with a new one`);
     }
     return connectionFailed(
-      this.#welcome
-        ? `cannot connect to ${this.url} (${detail}); check that a relay runs there, and that its --allow-origin lets this page in`
+      this.#resolveWelcome
+        ? `cannot connect to ${this.url} (${detail}); check that a relay runs there, and that its --allow-origin allows this page`
         : `the connection was lost (${detail})`,
     );
   }

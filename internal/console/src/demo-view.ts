@@ -3,8 +3,8 @@ import { byId, element, setText } from "./dom.js";
 export type Mark = "stored" | "received" | "missing" | "repaired";
 export type Outcome = "passed" | "no-gap" | "failed";
 
-/** A Story shows one drill: a cell for each event, the steps so far, and the verdict. */
-export class Story {
+/** A DemoView shows one demo: a cell for each event, the steps so far, and the verdict. */
+export class DemoView {
   readonly #cells: HTMLElement[];
 
   constructor(events: number) {
@@ -19,12 +19,12 @@ export class Story {
     this.#cells[index]?.setAttribute("data-mark", mark);
   }
 
-  tell(headline: string, detail: string): void {
-    byId("drill-intro").hidden = true;
+  addStep(headline: string, detail: string): void {
+    byId("demo-intro").hidden = true;
     byId("steps").append(element("li", "", element("b", "", headline), ` ${detail}`));
   }
 
-  conclude(outcome: Outcome, text: string): void {
+  showVerdict(outcome: Outcome, text: string): void {
     byId("verdict").dataset.outcome = outcome;
     setText(byId("verdict"), text);
   }
