@@ -152,7 +152,7 @@ func TestGoClientRefreshesNarrowsAndResumesByItsCallback(t *testing.T) {
 	var narrow, failOnce atomic.Bool
 	client := dialGoClient(t, proxy.Addr, &clientsdk.Options{BufferBytes: 1 << 10, TokenFunc: func(context.Context) (string, error) {
 		if calls.Add(1); failOnce.Swap(false) {
-			return "", errors.New("the login service is away")
+			return "", errors.New("the login service is unreachable")
 		}
 		patterns := []string{"a", "b"}
 		if narrow.Load() {

@@ -45,7 +45,7 @@ var waysIn = []wayIn{
 	}},
 }
 
-// overSocket sends the request along with HELLO, so that it does not wait to be let in.
+// overSocket sends the request along with HELLO, so that it does not wait for WELCOME.
 func overSocket(request string, success protocol.Type) func(*testing.T, *harness.Relay, string, string) protocol.Error {
 	return func(t *testing.T, relay *harness.Relay, token, stream string) protocol.Error {
 		client := harness.Dial(t, relay.Addr)

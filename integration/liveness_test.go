@@ -119,7 +119,7 @@ func TestSlowedSenderIsNotClosedForSilence(t *testing.T) {
 	var healed atomic.Bool
 	var senders errgroup.Group
 	// overfill sends publishes and then a HEARTBEAT, and counts the heartbeats
-	// that come while the database is away.
+	// that come while the database is unreachable.
 	overfill := func(client *harness.Client, count int, data string) *int {
 		early := new(int)
 		senders.Go(func() error {

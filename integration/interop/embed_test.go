@@ -20,7 +20,7 @@ func TestEmbeddedRelay(t *testing.T) {
 	t.Parallel()
 	program := buildEmbedExample(t)
 	t.Run("every client ends complete", func(t *testing.T) { followEmbedded(t, startEmbedApp(t, program)) })
-	t.Run("only a live session is let in", func(t *testing.T) { trySessions(t, startEmbedApp(t, program)) })
+	t.Run("only a live session is accepted", func(t *testing.T) { trySessions(t, startEmbedApp(t, program)) })
 	for _, browser := range []string{"chromium", "firefox"} {
 		t.Run("another origin gets nothing in "+browser, func(t *testing.T) { tryFromAnotherOrigin(t, startEmbedApp(t, program), browser) })
 	}

@@ -73,7 +73,7 @@ func halfClose(r *round, proxy *harness.Proxy, dice *rand.Rand) {
 func blackHole(r *round, proxy *harness.Proxy, dice *rand.Rand) {
 	length := between(dice, time.Second, 4*time.Second)
 	if dice.IntN(8) == 0 {
-		length = 12 * time.Second // longer than a relay rides out
+		length = 12 * time.Second // longer than a relay retries
 		proxy.OnLink((*harness.Link).BlackHole)
 	}
 	proxy.BlackHole()
