@@ -90,7 +90,7 @@ func (s *Store) noteRead(began time.Time, err error) {
 	if previous := s.health.record(&s.health.read, began, err); err != nil && previous.err == nil {
 		s.log.Error("the database is unreachable; retrying", "error", err)
 	} else if err == nil && previous.err != nil {
-		s.log.Info("the database is reachable again", "unreachable_for", time.Since(previous.since).Round(time.Millisecond))
+		s.log.Info("the database is back", "unreachable_for", time.Since(previous.since).Round(time.Millisecond))
 	}
 }
 
