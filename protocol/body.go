@@ -15,7 +15,7 @@ func DecodeBody(body []byte) (frames []Frame, array bool, err error) {
 	s.value()
 	s.end()
 	if s.err != nil {
-		return nil, false, CodeBadRequest.Errorf(`the body is not valid JSON: %v; send {"stream":"…","data":…}, or an array of those, in UTF-8`, s.err)
+		return nil, false, CodeBadRequest.Errorf(`the body is not valid JSON: %v; send {"stream":"…","data":…}, or an array of those, in UTF-8 and not UTF-16`, s.err)
 	}
 	s = scanner{text: body}
 	if s.peek() != '[' {
