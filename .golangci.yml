@@ -50,6 +50,7 @@ linters:
             - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/setting
             - github.com/gapless-relay/gapless/internal/lease
+            - github.com/gapless-relay/gapless/internal/removal
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool
             - github.com/gapless-relay/gapless/internal/revocation

@@ -58,6 +58,9 @@ type Query struct {
 	Limit int
 	// MaxBytes bounds a page of more than one event. Zero means 256 KiB.
 	MaxBytes int
+	// SkipRemoved reads on where retention has removed a match after the cursor, which
+	// is otherwise [CodeCursorExpired]. Reverse implies it, and so does a nil After.
+	SkipRemoved bool
 }
 
 // A Page is a piece of history. It may be short or empty although More is set.
@@ -66,6 +69,12 @@ type Page struct {
 	More   bool
 	// Next is where to go on: as After, or its ID as Before when in reverse.
 	Next Cursor
+	// Erased has the notices of erases within the page, in the order of Events.
+	Erased []Erasure
+	// Skipped is set if retention may have removed matches that the read would have had.
+	Skipped bool
+	// SkippedThrough is then a position up to which they may be gone. It is not sent with a page.
+	SkippedThrough Cursor
 }
 
 // AppendJSON appends the page as GET /v1/events gives it, with Next as a text cursor.

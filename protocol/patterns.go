@@ -73,6 +73,19 @@ func (p Patterns) Covers(other Patterns) bool {
 // matches two of them.
 func (p Patterns) All() iter.Seq[string] { return slices.Values(p.list) }
 
+// Split returns the stream names, and what the other patterns' streams start with. Neither is nil.
+func (p Patterns) Split() (names, prefixes []string) {
+	names, prefixes = []string{}, []string{}
+	for _, pattern := range p.list {
+		if prefix, wild := strings.CutSuffix(pattern, "*"); wild {
+			prefixes = append(prefixes, prefix)
+		} else {
+			names = append(names, pattern)
+		}
+	}
+	return names, prefixes
+}
+
 // Len returns the number of patterns that [Patterns.All] yields.
 func (p Patterns) Len() int { return len(p.list) }
 

@@ -38,6 +38,8 @@ type Health struct {
 	QueueUsage float64
 	// Peers counts the other nodes that hold a lease.
 	Peers int
+	// Upgraded is set once no node of v0.1.0 can use the database, so that the features which it lacks may be used.
+	Upgraded bool
 }
 
 type health struct {

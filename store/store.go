@@ -23,6 +23,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/internal/removal"
 	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
@@ -71,6 +72,20 @@ type Sink interface {
 	// DeliverEphemeral gives events that are not in the log. It may be called
 	// beside the other methods.
 	DeliverEphemeral(events []protocol.Event)
+}
+
+// A RemovalSink is a [Sink] that can follow a log with holes. It is given pages in
+// place of [Sink.Deliver]. Any other sink hears of no erasure, and if retention removes
+// events before they are delivered, it is told that the floor has passed them.
+type RemovalSink interface {
+	Sink
+	// DeliverPage gives all that the log holds after the head, up to the page's Next,
+	// which is the new head. If Skipped is set, retention may have removed some of that
+	// span first, notices included.
+	DeliverPage(page protocol.Page)
+	// NoteRemoved gives the highest id that retention has removed above the floor,
+	// whenever that rises, and after each Reset. It may be past the head.
+	NoteRemoved(through int64)
 }
 
 // A Store is one node's access to the log.
@@ -173,6 +188,11 @@ func (s *Store) Start(ctx context.Context, sink Sink) error {
 	s.join(ctx, listener, ownLease)
 	s.workers.Go(func() { ownLease.Keep(running) })
 	return nil
+}
+
+// Removal is the relay's own way to erase and to list streams, whose type other programs cannot name. It needs no Start.
+func (s *Store) Removal() *removal.Client {
+	return &removal.Client{Reads: s.lanes.history, Writes: s.lanes.upkeep, OnQueued: s.outbox.due.Notify}
 }
 
 // Close stops all work. Appends that are still waiting fail.
