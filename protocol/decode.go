@@ -50,6 +50,7 @@ type decoder struct {
 	frame   Frame
 	afterTS int64
 	seen    fieldSet
+	null    fieldSet
 	invalid fieldSet // a repeated field adds no second error, which bounds errs
 	errs    []fieldError
 }
@@ -71,11 +72,15 @@ func (d *decoder) decode(s *scanner) error {
 	if d.frame.After != nil {
 		d.frame.After.TS = d.afterTS
 	}
+	if f := &d.frame; f.Type == TypeStreamList {
+		d.list().More, f.Page = d.page().More, nil
+	}
 	return d.validate()
 }
 
 func (d *decoder) member(field fieldSet, v value) {
 	if field == 0 || v.isNull() && field != fieldData {
+		d.null |= field
 		return
 	}
 	d.seen |= field
@@ -101,6 +106,13 @@ func (d *decoder) validate() error {
 	}
 	if missing := required &^ d.seen; missing != 0 {
 		return CodeBadRequest.Errorf("%q is missing; add it", missing.first())
+	}
+	switch f := &d.frame; {
+	case f.Type == TypeErase && (d.seen|d.null)&fieldID != 0 && f.ID < 1:
+		// Elsewhere null counts as absent. Here an id that a client failed to compute would erase the stream.
+		return CodeBadRequest.Errorf(`"id" must be a whole number, 1 or more; leave it out to erase the whole stream`)
+	case f.Type == TypeErased && len(f.IDs) == 0 && f.Through == 0:
+		return CodeBadRequest.Errorf(`"ids" or "through" is missing; add one`)
 	}
 	return nil
 }
@@ -182,8 +194,43 @@ func (d *decoder) read(field fieldSet, v value) (err error) {
 		f.Code, err = asName[Code](v)
 	case fieldMessage:
 		f.Message, err = v.asString()
+	default:
+		err = d.readRemovalField(field, v)
 	}
 	return err
+}
+
+func (d *decoder) readRemovalField(field fieldSet, v value) (err error) {
+	f := &d.frame
+	switch field {
+	case fieldSkipRemoved:
+		f.SkipRemoved, err = v.asBool()
+	case fieldIDs:
+		f.IDs, err = v.asIDs()
+	case fieldThrough:
+		f.Through, err = v.asInt(0, math.MaxInt64)
+	case fieldErased:
+		d.page().Erased, err = asErasures(v)
+	case fieldSkipped:
+		d.page().Skipped, err = v.asBool()
+	case fieldAfterStream:
+		f.AfterStream, err = v.asString()
+	case fieldList:
+		d.list().Streams = nil
+		if json.Unmarshal(v.text, &d.list().Streams) != nil {
+			err = errors.New("must be an array of streams")
+		}
+	case fieldNextStream:
+		d.list().Next, err = v.asString()
+	}
+	return err
+}
+
+func (d *decoder) list() *StreamList {
+	if d.frame.List == nil {
+		d.frame.List = new(StreamList)
+	}
+	return d.frame.List
 }
 
 func (d *decoder) page() *Page {
@@ -212,28 +259,38 @@ func asName[T ~string](v value) (T, error) {
 }
 
 func asEvents(v value) ([]Event, error) {
-	bad := errors.New("must be an array of events")
+	return asObjects(v, "events", eventFields, fieldFrom, (*Frame).Event)
+}
+
+func asErasures(v value) ([]Erasure, error) {
+	return asObjects(v, "notices", noticeFields, fieldIDs|fieldThrough, (*Frame).Erasure)
+}
+
+// asObjects reads an array whose elements have some of a frame's fields.
+func asObjects[T any](v value, what string, required, optional fieldSet, convert func(*Frame) T) ([]T, error) {
+	bad := errors.New("must be an array of " + what)
 	if v.text[0] != '[' {
 		return nil, bad
 	}
-	var events []Event
+	var objects []T
+	var d decoder
 	s := scanner{text: v.text}
 	for range s.elements() {
 		if s.peek() != '{' {
 			return nil, bad
 		}
-		var d decoder
+		d = decoder{}
 		for name, v := range s.members() {
-			field := fieldNamed(name) & (eventFields | fieldFrom)
+			field := fieldNamed(name) & (required | optional)
 			d.seen |= field
 			if d.read(field, v) != nil {
 				return nil, bad
 			}
 		}
-		if eventFields&^d.seen != 0 {
+		if required&^d.seen != 0 {
 			return nil, bad
 		}
-		events = append(events, d.frame.Event())
+		objects = append(objects, convert(&d.frame))
 	}
-	return slices.Clip(events), nil
+	return slices.Clip(objects), nil
 }

@@ -63,6 +63,8 @@ func TestBadFrameIsRefusedAndHarmsNoNeighbour(t *testing.T) {
 		subscribe = `{"type":"SUBSCRIBE","sub":1,"streams":["a"],`
 		history   = `{"type":"HISTORY","ref":1,"streams":["a"],`
 		page      = `{"type":"PAGE","ref":1,"more":false,"next":0,`
+		erase     = `{"type":"ERASE","ref":1,"stream":"a",`
+		erased    = `{"type":"ERASED","sub":1,"id":3,"ts":1,"stream":"a",`
 	)
 	for frame, says := range map[string]string{
 		`7`:                                      "must be a JSON object",
@@ -108,6 +110,16 @@ func TestBadFrameIsRefusedAndHarmsNoNeighbour(t *testing.T) {
 		page + `"events":[1]}`:                   "array of events",
 		page + `"events":[{"id":1}]}`:            "array of events",
 		page + `"events":[{"id":"1"}]}`:          "array of events",
+		page + `"erased":[{"id":1}]}`:            "array of notices",
+		history + `"skip_removed":1}`:            "must be true or false",
+		`{"type":"ERASE","ref":1,"id":1}`:        `"stream" is missing`,
+		erase + `"id":0}`:                        "leave it out to erase the whole stream",
+		erase + `"id":-1}`:                       "leave it out to erase the whole stream",
+		erase + `"id":null}`:                     "leave it out to erase the whole stream",
+		erased + `"ids":[]}`:                     `"ids" or "through" is missing`,
+		erased + `"ids":[2,1]}`:                  "in rising order",
+		`{"type":"STREAMS","ref":1}`:             `"streams" is missing`,
+		`{"type":"STREAM_LIST","list":7}`:        "array of streams",
 	} {
 		all := decodeAll(`[{"type":"HEARTBEAT"},` + frame + `,{"type":"UNSUBSCRIBE","sub":2}]`)
 		if len(all) != 3 || all[0].err != nil ||
@@ -132,6 +144,8 @@ func TestWhatIsUnknownOrNullIsIgnored(t *testing.T) {
 		`{"type":"HEARTBEAT","later":{"type":7},"\ud83d":1}`,
 		`{"type":"UNSUBSCRIBE","sub":1,"limit":"not a field of this frame"}`,
 		`{"type":"PUBLISH","ref":1,"stream":"a","data":null,"key":null}`,
+		`{"type":"PUBLISH","ref":1,"stream":"a","data":1,"id":0,"skip_removed":7,"ids":7,"through":"","erased":7,"skipped":7,"list":7}`,
+		`{"type":"SYNC","sub":1,"after":1,"skip_removed":7,"after_stream":7,"next_stream":7}`,
 		` { "\u0074ype" : "HEARTBEAT" } `,
 	} {
 		if all := decodeAll(message); len(all) != 1 || all[0].err != nil {
@@ -150,6 +164,8 @@ func TestEveryFrameSurvivesARoundTrip(t *testing.T) {
 	data := json.RawMessage(`{"b":1.0,"b":12345678901234567890,"a":"\u0000\ud83d <"}`)
 	at, streams := &protocol.Cursor{ID: 4, TS: 5}, []string{"a.*", "é"}
 	events := []protocol.Event{{ID: 1, TS: 2, Stream: "a", Data: data, From: text}, {ID: 2, TS: 2, Stream: "b", Data: []byte("null")}}
+	notices := []protocol.Erasure{{ID: 3, TS: 2, Stream: "a", IDs: []int64{1}}, {ID: 4, TS: 2, Stream: "b", Through: 2}}
+	infos := []protocol.StreamInfo{{Stream: `a"`, Events: 1, Bytes: 2, Newest: 3, NewestTS: 4}, {Stream: "b"}}
 	for _, frame := range []protocol.Frame{
 		{Type: protocol.TypeHello},
 		{Type: protocol.TypeHello, Token: text, Features: []string{protocol.FeatureSync}, HeartbeatMS: 100},
@@ -173,6 +189,18 @@ func TestEveryFrameSurvivesARoundTrip(t *testing.T) {
 		{Type: protocol.TypeSynced, Sub: 1, ID: 2, TS: 3},
 		{Type: protocol.TypeSyncRequired, Sub: 1, After: at, Reason: protocol.ReasonLimit, Dropped: 3},
 		{Type: protocol.TypeClosed, Sub: 1, Code: "later", Message: text},
+		{Type: protocol.TypeSubscribe, Sub: 1, Streams: streams, SkipRemoved: true},
+		{Type: protocol.TypeHistory, Ref: 1, Streams: streams, SkipRemoved: true},
+		{Type: protocol.TypeErase, Ref: 1, Stream: "a"},
+		{Type: protocol.TypeErase, Ref: 1, Stream: "a", ID: 2},
+		{Type: protocol.TypeErased, Sub: 1, ID: 3, TS: 4, Stream: "a", IDs: []int64{1, 2}},
+		{Type: protocol.TypeErased, Sub: 1, ID: 3, TS: 4, Stream: "a", Through: 2},
+		{Type: protocol.TypeSkipped, Sub: 1, ID: 2, TS: 3},
+		{Type: protocol.TypeProgress, Sub: 1, ID: 2, TS: 3},
+		{Type: protocol.TypePage, Ref: 1, Page: &protocol.Page{Events: events, Erased: notices, Skipped: true}},
+		{Type: protocol.TypeStreams, Ref: 1, Streams: streams, AfterStream: "é", Limit: 7},
+		{Type: protocol.TypeStreamList, Ref: 1, List: &protocol.StreamList{Streams: []protocol.StreamInfo{}}},
+		{Type: protocol.TypeStreamList, Ref: 1, List: &protocol.StreamList{Streams: infos, More: true, Next: "b"}},
 	} {
 		wire := frame.AppendJSON(nil)
 		if all := decodeAll(string(wire)); !json.Valid(wire) || !reflect.DeepEqual(all, []decoded{{frame: frame}}) {

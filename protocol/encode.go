@@ -35,6 +35,7 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendPresentInt(dst, "last", f.Last)
 		dst = appendOptionalText(dst, "from", f.From)
 		dst = appendOptionalInt(dst, "max_bytes", f.MaxBytes)
+		dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
 	case TypeSync:
 		dst = appendAfter(dst, f.After)
 		dst = appendOptionalInt(dst, "max_bytes", f.MaxBytes)
@@ -43,6 +44,14 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendAfter(dst, f.After)
 		dst = appendPresentInt(dst, "before", f.Before)
 		dst = appendFlag(dst, "reverse", f.Reverse)
+		dst = appendOptionalInt(dst, "limit", f.Limit)
+		dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
+	case TypeErase:
+		dst = appendText(dst, "stream", f.Stream)
+		dst = appendOptionalInt(dst, "id", f.ID)
+	case TypeStreams:
+		dst = appendTexts(dst, "streams", f.Streams)
+		dst = appendOptionalText(dst, "after_stream", f.AfterStream)
 		dst = appendOptionalInt(dst, "limit", f.Limit)
 	}
 	return dst
@@ -64,10 +73,14 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 		dst = appendText(dst, "message", f.Message)
 	case TypePage:
 		dst = appendPage(dst, f.Page)
-	case TypeSubscribed, TypeSynced:
+	case TypeSubscribed, TypeSynced, TypeSkipped, TypeProgress:
 		dst = appendInt(appendInt(dst, "id", f.ID), "ts", f.TS)
 	case TypeEvent:
 		dst = f.Event().appendFields(append(dst, ','))
+	case TypeErased:
+		dst = f.Erasure().appendFields(append(dst, ','))
+	case TypeStreamList:
+		dst = appendText(f.List.appendStreams(appendName(dst, "list")), "next_stream", f.List.Next)
 	case TypeSyncRequired:
 		if f.After != nil {
 			dst = appendInt(appendInt(dst, "after", f.After.ID), "after_ts", f.After.TS)

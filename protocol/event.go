@@ -92,5 +92,17 @@ func (p *Page) appendFields(dst []byte) []byte {
 		}
 		dst = event.AppendJSON(dst)
 	}
-	return strconv.AppendBool(append(dst, `],"more":`...), p.More)
+	dst = append(dst, ']')
+	if len(p.Erased) > 0 {
+		dst = append(appendName(dst, "erased"), '[')
+		for i, notice := range p.Erased {
+			if i > 0 {
+				dst = append(dst, ',')
+			}
+			dst = notice.AppendJSON(dst)
+		}
+		dst = append(dst, ']')
+	}
+	dst = appendFlag(dst, "skipped", p.Skipped)
+	return strconv.AppendBool(appendName(dst, "more"), p.More)
 }

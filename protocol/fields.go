@@ -39,8 +39,18 @@ const (
 	fieldDropped
 	fieldCode
 	fieldMessage
+	fieldSkipRemoved
+	fieldIDs
+	fieldThrough
+	fieldErased
+	fieldSkipped
+	fieldAfterStream
+	fieldList
+	fieldNextStream
 
 	eventFields = fieldID | fieldTS | fieldStream | fieldData
+	// A notice has these, and one of fieldIDs and fieldThrough.
+	noticeFields = fieldID | fieldTS | fieldStream
 )
 
 // fieldNames has the frequent fields first, because it is searched in order.
@@ -49,6 +59,7 @@ var fieldNames = [...]string{
 	"token", "features", "heartbeat_ms", "conn", "limits",
 	"streams", "after", "after_ts", "last", "max_bytes", "before", "reverse", "limit",
 	"events", "more", "next", "next_ts", "reason", "dropped", "code", "message",
+	"skip_removed", "ids", "through", "erased", "skipped", "after_stream", "list", "next_stream",
 }
 
 func fieldNamed(name []byte) fieldSet {
@@ -76,25 +87,33 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 	case TypeWelcome:
 		optional = fieldConn | fieldFeatures | fieldLimits
 	case TypeSubscribe:
-		required, optional = fieldSub|fieldStreams, fieldAfter|fieldAfterTS|fieldLast|fieldFrom|fieldMaxBytes
+		required, optional = fieldSub|fieldStreams, fieldAfter|fieldAfterTS|fieldLast|fieldFrom|fieldMaxBytes|fieldSkipRemoved
 	case TypeSync:
 		required, optional = fieldSub|fieldAfter, fieldAfterTS|fieldMaxBytes
 	case TypeUnsubscribe:
 		required = fieldSub
 	case TypeHistory:
-		required, optional = fieldRef|fieldStreams, fieldAfter|fieldAfterTS|fieldBefore|fieldReverse|fieldLimit
+		required, optional = fieldRef|fieldStreams, fieldAfter|fieldAfterTS|fieldBefore|fieldReverse|fieldLimit|fieldSkipRemoved
 	case TypeAuth:
 		required = fieldRef | fieldToken
 	case TypeError:
 		required, optional = fieldCode, fieldRef|fieldMessage
 	case TypePage:
-		required, optional = fieldRef|fieldMore|fieldNext, fieldEvents|fieldNextTS
-	case TypeSubscribed, TypeSynced:
+		required, optional = fieldRef|fieldMore|fieldNext, fieldEvents|fieldNextTS|fieldErased|fieldSkipped
+	case TypeSubscribed, TypeSynced, TypeSkipped, TypeProgress:
 		required, optional = fieldSub|fieldID, fieldTS
 	case TypeSyncRequired:
 		required, optional = fieldSub|fieldAfter|fieldReason, fieldAfterTS|fieldDropped
 	case TypeClosed:
 		required, optional = fieldSub|fieldCode, fieldMessage
+	case TypeErase:
+		required, optional = fieldRef|fieldStream, fieldID
+	case TypeErased:
+		required, optional = fieldSub|noticeFields, fieldIDs|fieldThrough
+	case TypeStreams:
+		required, optional = fieldRef|fieldStreams, fieldAfterStream|fieldLimit
+	case TypeStreamList:
+		required, optional = fieldRef|fieldList|fieldMore, fieldNextStream
 	}
 	return required | fieldType, optional
 }

@@ -15,6 +15,8 @@ const (
 	TypeHistory     Type = "HISTORY"
 	TypeAuth        Type = "AUTH"
 	TypeHeartbeat   Type = "HEARTBEAT"
+	TypeErase       Type = "ERASE"
+	TypeStreams     Type = "STREAMS"
 )
 
 // Frames that a relay sends.
@@ -28,6 +30,10 @@ const (
 	TypeSynced       Type = "SYNCED"
 	TypeSyncRequired Type = "SYNC_REQUIRED"
 	TypeClosed       Type = "CLOSED"
+	TypeErased       Type = "ERASED"
+	TypeSkipped      Type = "SKIPPED"
+	TypeProgress     Type = "PROGRESS"
+	TypeStreamList   Type = "STREAM_LIST"
 )
 
 // FeatureSync is listed by a client that answers SYNC_REQUIRED itself.
@@ -66,29 +72,35 @@ type Frame struct {
 	Conn        string   // WELCOME
 	Limits      *Limits  // WELCOME
 
-	ID        int64           // OK, EVENT, SUBSCRIBED, SYNCED
-	TS        int64           // likewise
-	Stream    string          // PUBLISH, EVENT
+	ID        int64           // OK, EVENT, SUBSCRIBED, SYNCED, ERASED, SKIPPED, PROGRESS, ERASE
+	TS        int64           // likewise, but not ERASE
+	Stream    string          // PUBLISH, EVENT, ERASE, ERASED
 	Data      json.RawMessage // PUBLISH, EVENT: valid JSON, which is written as it is
 	From      string          // EVENT: the publisher; SUBSCRIBE: FromNow or FromEarliest
 	Key       string          // PUBLISH
 	Ephemeral bool            // PUBLISH
 	Duplicate bool            // OK
 
-	Streams  []string // SUBSCRIBE, HISTORY
+	Streams  []string // SUBSCRIBE, HISTORY, STREAMS
 	After    *Cursor  // SUBSCRIBE, SYNC, HISTORY, SYNC_REQUIRED: after and after_ts
 	Last     *int64   // SUBSCRIBE
 	MaxBytes int64    // SUBSCRIBE, SYNC
 	Before   *int64   // HISTORY
 	Reverse  bool     // HISTORY
-	Limit    int64    // HISTORY
-	Page     *Page    // PAGE: events, more, next and next_ts
+	Limit    int64    // HISTORY, STREAMS
+	Page     *Page    // PAGE: events, erased, skipped, more, next and next_ts
 
 	Reason  Reason // SYNC_REQUIRED
 	Dropped int64  // SYNC_REQUIRED
 
 	Code    Code   // ERROR, CLOSED
 	Message string // ERROR, CLOSED
+
+	SkipRemoved bool        // SUBSCRIBE, HISTORY
+	IDs         []int64     // ERASED
+	Through     int64       // ERASED
+	AfterStream string      // STREAMS
+	List        *StreamList // STREAM_LIST: list, more and next_stream
 }
 
 // Event returns the event that an EVENT frame carries.
@@ -96,5 +108,10 @@ func (f *Frame) Event() Event {
 	return Event{ID: f.ID, TS: f.TS, Stream: f.Stream, Data: f.Data, From: f.From}
 }
 
-// Cursor returns the position in an OK, EVENT, SUBSCRIBED or SYNCED frame.
+// Erasure returns the notice that an ERASED frame carries.
+func (f *Frame) Erasure() Erasure {
+	return Erasure{ID: f.ID, TS: f.TS, Stream: f.Stream, IDs: f.IDs, Through: f.Through}
+}
+
+// Cursor returns the position in an OK, EVENT, SUBSCRIBED, SYNCED, ERASED, SKIPPED or PROGRESS frame.
 func (f *Frame) Cursor() Cursor { return Cursor{ID: f.ID, TS: f.TS} }

@@ -17,6 +17,11 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add(`{"type":"SUBSCRIBE","sub":1,"streams":["a","\u0062"],"after":1,"after_ts":2,"last":0,"from":"now","max_bytes":9}`)
 	f.Add(`[{"type":"HELLO","token":"t\n","features":["sync"],"heartbeat_ms":100}, {"type":"EVENT","sub":1,"id":-1,"ts":0,"stream":"a","data":null}]`)
 	f.Add(`{"type":"PAGE","ref":1,"more":true,"next":1,"events":[{"id":1,"ts":1,"stream":"a","data":0}]}`)
+	f.Add(`{"type":"PAGE","ref":1,"more":false,"next":3,"skipped":true,"erased":[{"id":3,"ts":1,"stream":"a","through":2}]}`)
+	f.Add(`[{"type":"ERASE","ref":1,"stream":"a","id":2},{"type":"ERASED","sub":1,"id":3,"ts":1,"stream":"a","ids":[1,2]}]`)
+	f.Add(`[{"type":"HISTORY","ref":1,"streams":["a"],"skip_removed":true},{"type":"SKIPPED","sub":1,"id":3},{"type":"PROGRESS","sub":1,"id":3}]`)
+	f.Add(`[{"type":"STREAMS","ref":1,"streams":["*"],"after_stream":"a","limit":1},
+		{"type":"STREAM_LIST","ref":1,"list":[{"stream":"b","events":1}],"more":true,"next_stream":"b"}]`)
 	f.Add(`{"type":"\u00","\":}`)
 	f.Fuzz(func(t *testing.T, message string) {
 		frames := decodeAll(message)
@@ -49,8 +54,9 @@ func wantSameFields(t *testing.T, frame protocol.Frame, original json.RawMessage
 	}
 	given, _ := fieldsOf(original)
 	for name, got := range written {
-		// These two are objects, which are written with their defaults filled in.
-		if want := given[name]; want != nil && name != "limits" && name != "events" && !sameValue(got, want) {
+		// These hold objects, which are written with their defaults filled in.
+		objects := name == "limits" || name == "events" || name == "erased" || name == "list"
+		if want := given[name]; want != nil && !objects && !sameValue(got, want) {
 			t.Errorf("%s is %v, want %v", name, got, want)
 		}
 	}

@@ -1,6 +1,9 @@
 package protocol
 
-import "slices"
+import (
+	"slices"
+	"strconv"
+)
 
 // FeatureRemoval is listed by a relay whose log can forget, and by a client that
 // understands ERASED, SKIPPED and PROGRESS.
@@ -28,4 +31,32 @@ func (e Erasure) Covers(stream string, id int64) bool {
 	}
 	_, listed := slices.BinarySearch(e.IDs, id)
 	return listed || id <= e.Through
+}
+
+// Size is enough bytes for the notice as JSON, unless its stream's name needs many escapes.
+func (e Erasure) Size() int {
+	const namesAndNumbers, idBytes = 104, 20
+	return len(e.Stream) + len(e.IDs)*idBytes + namesAndNumbers
+}
+
+// AppendJSON appends the notice as a JSON object.
+func (e Erasure) AppendJSON(dst []byte) []byte {
+	return append(e.appendFields(append(dst, '{')), '}')
+}
+
+func (e Erasure) appendFields(dst []byte) []byte {
+	dst = strconv.AppendInt(append(dst, `"id":`...), e.ID, 10)
+	dst = appendInt(dst, "ts", e.TS)
+	dst = appendText(dst, "stream", e.Stream)
+	if len(e.IDs) > 0 {
+		dst = append(appendName(dst, "ids"), '[')
+		for i, id := range e.IDs {
+			if i > 0 {
+				dst = append(dst, ',')
+			}
+			dst = strconv.AppendInt(dst, id, 10)
+		}
+		dst = append(dst, ']')
+	}
+	return appendOptionalInt(dst, "through", e.Through)
 }

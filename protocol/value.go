@@ -66,6 +66,24 @@ func (v value) asStrings() ([]string, error) {
 	return texts, nil
 }
 
+func (v value) asIDs() ([]int64, error) {
+	bad := errors.New("must be an array of ids, in rising order")
+	if v.text[0] != '[' {
+		return nil, bad
+	}
+	var ids []int64
+	var last int64
+	s := scanner{text: v.text}
+	for range s.elements() {
+		id, err := s.value().asInt(1, math.MaxInt64)
+		if err != nil || id < last {
+			return nil, bad
+		}
+		ids, last = append(ids, id), id
+	}
+	return ids, nil
+}
+
 // elements stops before each element of the well-formed array that comes next.
 // The caller must scan the element.
 func (s *scanner) elements() iter.Seq[int] {
