@@ -111,6 +111,8 @@ func (d *decoder) validate() error {
 	case f.Type == TypeErase && (d.seen|d.null)&fieldID != 0 && f.ID < 1:
 		// Elsewhere null counts as absent. Here an id that a client failed to compute would erase the stream.
 		return CodeBadRequest.Errorf(`"id" must be a whole number, 1 or more; leave it out to erase the whole stream`)
+	case f.Type == TypeErase && d.seen&(fieldIDs|fieldThrough|fieldFrom) != 0:
+		return CodeBadRequest.Errorf(`ERASE takes only "stream" and "id"; send one for each event, or leave out "id" to erase the whole stream`)
 	case f.Type == TypeErased && len(f.IDs) == 0 && f.Through == 0:
 		return CodeBadRequest.Errorf(`"ids" or "through" is missing; add one`)
 	}

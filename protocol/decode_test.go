@@ -116,6 +116,7 @@ func TestBadFrameIsRefusedAndHarmsNoNeighbour(t *testing.T) {
 		erase + `"id":0}`:                        "leave it out to erase the whole stream",
 		erase + `"id":-1}`:                       "leave it out to erase the whole stream",
 		erase + `"id":null}`:                     "leave it out to erase the whole stream",
+		erase + `"ids":[1]}`:                     `takes only "stream" and "id"`,
 		erased + `"ids":[]}`:                     `"ids" or "through" is missing`,
 		erased + `"ids":[2,1]}`:                  "in rising order",
 		`{"type":"STREAMS","ref":1}`:             `"streams" is missing`,
