@@ -46,6 +46,7 @@ linters:
           files: ["${base-path}/store/**", "${base-path}/fanout/**", "${base-path}/clientsdk/**", "${base-path}/internal/memory/**", "!$test"]
           allow:
             - github.com/gapless-relay/gapless/protocol
+            - github.com/gapless-relay/gapless/internal/erasure
             - github.com/gapless-relay/gapless/internal/eventdata
             - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/setting

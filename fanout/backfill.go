@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -34,44 +35,58 @@ func (h *Hub) backfill(ctx context.Context, id int64) {
 	case <-ctx.Done():
 		return
 	}
-	for {
+	for grew := true; grew; {
+		erasures := h.erasures.Watch()
 		base, wanted := h.wantsBackfill(id)
 		if !wanted {
 			return
 		}
-		page, err := h.log.Page(ctx, protocol.Query{
-			Patterns: everything, Before: new(base.ID + 1), Reverse: true, Limit: protocol.MaxPageEvents, MaxBytes: pageBytes,
-		})
-		if err != nil || len(page.Events) == 0 {
+		page, err := h.readBack(ctx, base)
+		if err != nil {
 			return
 		}
-		slices.Reverse(page.Events)
-		if !h.prepend(encodeAll(page.Events)) {
-			return
-		}
+		grew = h.prepend(base, &page, erasures)
 	}
 }
 
 func (h *Hub) wantsBackfill(id int64) (base protocol.Cursor, wanted bool) {
-	recent, floor := h.snapshot()
-	base = recent.base
-	return base, floor.ID <= id && id < base.ID && base.ID-id <= backfillEvents && recent.bytes+pageBytes <= h.config.ringBytes/2
-}
-
-// prepend takes events that end at the ring's base, and reports whether the ring grew.
-func (h *Hub) prepend(events []*Event) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if events[len(events)-1].Cursor != h.ring.base {
-		return false // the ring has moved on, or the log was rewound
+	base = h.ring.base
+	return base, max(h.floor.ID, h.removed) <= id && id < base.ID && base.ID-id <= backfillEvents && h.ring.bytes+pageBytes <= h.config.ringBytes/2
+}
+
+// readBack reads the page that ends at a position, and returns it with its oldest event first.
+func (h *Hub) readBack(ctx context.Context, end protocol.Cursor) (protocol.Page, error) {
+	page, err := h.log.Page(ctx, protocol.Query{
+		Patterns: everything, Before: new(end.ID + 1), Reverse: true, Limit: protocol.MaxPageEvents, MaxBytes: pageBytes,
+	})
+	if err == nil && (len(page.Events) == 0 || page.Events[0].Cursor() != end) {
+		// There is a hole or a notice at the end, or else the log was rewound.
+		_, err = h.askLog(ctx, end, protocol.Patterns{})
+	}
+	slices.Reverse(page.Events)
+	return page, err
+}
+
+// prepend takes a page that was read back from end, and reports whether the ring grew.
+func (h *Hub) prepend(end protocol.Cursor, page *protocol.Page, erasures erasure.Watch) bool {
+	events := encodePage(page)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	erased, complete := erasures.Advance()
+	if !complete || end != h.ring.base || len(events) == 0 {
+		return false
+	}
+	if page.Skipped {
+		h.removed = max(h.removed, page.SkippedThrough.ID) // the log knew sooner
 	}
 	// The ring needs the position before its first event.
 	base := h.floor
 	if events[0].Cursor.ID != base.ID+1 {
 		base, events = events[0].Cursor, events[1:]
 	}
-	h.ring.prepend(base, events)
-	h.ring.trim(h.floor)
-	h.updateRingBudgetLocked()
-	return len(events) > 0
+	h.ring.prepend(base, slices.DeleteFunc(events, func(e *Event) bool { return e.erasedBy(erased) }))
+	h.trimRingLocked()
+	return h.ring.base.ID < end.ID
 }

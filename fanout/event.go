@@ -1,14 +1,18 @@
 package fanout
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"sync/atomic"
 
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
 // An Event is encoded once, and shared by everyone who gets it. Do not change it.
+// The notice of an erase travels as one too.
 type Event struct {
 	// Cursor has a negative ID for an ephemeral event, and is then no position.
 	Cursor protocol.Cursor
@@ -19,7 +23,8 @@ type Event struct {
 	// refs counts the queues that have the event. The hub adds them all at once,
 	// after routing, which spares it an atomic addition for each subscriber. A writer
 	// may take the event before that, so the count can be negative for a moment.
-	refs atomic.Int32
+	refs   atomic.Int32
+	notice bool
 }
 
 const (
@@ -41,6 +46,24 @@ func encodeAll(events []protocol.Event) []*Event {
 	}
 	return encoded
 }
+
+// encodePage returns the page's events and notices in the order of the log. The events must already be in that order.
+func encodePage(page *protocol.Page) []*Event {
+	encoded := encodeAll(page.Events)
+	for _, n := range page.Erased {
+		json := slices.Clone(n.AppendJSON(nil)) // with no spare capacity, which the budget would not count
+		encoded = append(encoded, &Event{Cursor: n.Cursor(), JSON: json, stream: strings.Clone(n.Stream), notice: true})
+	}
+	if len(page.Erased) > 0 {
+		slices.SortFunc(encoded, func(a, b *Event) int { return cmp.Compare(a.Cursor.ID, b.Cursor.ID) })
+	}
+	return encoded
+}
+
+// IsNotice reports whether the JSON is a [protocol.Erasure]. Only a [Request] with Removal gets those.
+func (e *Event) IsNotice() bool { return e.notice }
+
+func (e *Event) erasedBy(erased erasure.Set) bool { return erased.Covers(e.stream, e.Cursor.ID) }
 
 func (e *Event) ephemeral() bool { return e.Cursor.ID < 0 }
 

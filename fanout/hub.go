@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -58,6 +59,8 @@ type Hub struct {
 	budget *memory.Budget
 
 	counters counters
+	// erasures is added to under mu.
+	erasures *erasure.List
 	// shedMu lets one goroutine at a time shed. It is taken before mu.
 	shedMu sync.Mutex
 	// backfillLock is a channel, so that a wait for it can time out.
@@ -66,9 +69,11 @@ type Hub struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	floor protocol.Cursor
-	ring  ring // its end is the head
-	index index
-	conns map[*Conn]struct{}
+	// removed is the highest id that retention is known to have removed.
+	removed int64
+	ring    ring
+	index   index
+	conns   map[*Conn]struct{}
 	// pendingWakes lists the connections that the delivery in progress has to wake.
 	pendingWakes []*Conn
 }
@@ -81,7 +86,10 @@ func NewHub(log Log, config Config) *Hub {
 		budget = memory.New(memory.Default)
 	}
 	config.ringBytes = cmp.Or(config.ringBytes, budget.RingLimit())
-	h := &Hub{log: log, config: config, budget: budget, backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}}
+	h := &Hub{
+		log: log, config: config, budget: budget, erasures: erasure.NewList(),
+		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{},
+	}
 	budget.OnShortage(h.shed)
 	return h
 }
@@ -91,26 +99,16 @@ func NewHub(log Log, config Config) *Hub {
 func (h *Hub) Reset(head, floor protocol.Cursor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.floor, h.ring = floor, ring{base: head}
-	h.updateRingBudgetLocked()
+	h.floor, h.removed, h.ring = floor, 0, emptyRing(head)
+	h.trimRingLocked()
+	h.erasures.AddMissed()
 	for c := range h.conns {
 		h.unindexLocked(c.end(ErrRewound))
 	}
 }
 
 // Deliver fans out the durable events that directly follow the head.
-func (h *Hub) Deliver(events []protocol.Event) {
-	encoded := encodeAll(events)
-	h.mu.Lock()
-	for _, e := range encoded {
-		h.routeLocked(e)
-		h.ring.push(e, h.config.ringBytes)
-	}
-	h.updateRingBudgetLocked()
-	h.wakePendingLocked()
-	h.mu.Unlock()
-	h.shed()
-}
+func (h *Hub) Deliver(events []protocol.Event) { h.DeliverPage(protocol.Page{Events: events}) }
 
 // DeliverEphemeral fans out events that are not in the log.
 func (h *Hub) DeliverEphemeral(events []protocol.Event) {
@@ -124,13 +122,20 @@ func (h *Hub) DeliverEphemeral(events []protocol.Event) {
 	h.shed()
 }
 
-func (h *Hub) updateRingBudgetLocked() {
+// trimRingLocked must follow any change to the ring. It keeps the ring above all that retention has removed, and updates the budget.
+func (h *Hub) trimRingLocked() {
+	if h.floor.ID > h.ring.base.ID {
+		h.ring.forget(h.floor)
+	}
+	if h.removed > h.ring.base.ID {
+		h.ring.forget(protocol.Cursor{ID: h.removed})
+	}
 	h.budget.Add(memory.Ring, h.ring.bytes-int(h.budget.Used(memory.Ring)))
 }
 
 // routeLocked offers an event, which is not yet in the ring, to its subscribers.
 func (h *Hub) routeLocked(e *Event) {
-	head, queued := h.ring.head(), 0
+	head, queued := h.ring.head, 0
 	for sub := range h.index.matches(e.stream) {
 		c := sub.conn
 		c.mu.Lock()
@@ -161,13 +166,14 @@ func (h *Hub) wakePendingLocked() {
 func (h *Hub) RaiseFloor(floor protocol.Cursor) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if head := h.ring.head(); floor.ID > head.ID {
+	if head := h.ring.head; floor.ID > head.ID {
 		expired := head.Check(floor, floor, 0)
 		h.eachLiveLocked(func(sub *subscription) { sub.end(expired) })
+		h.dropUnsentLocked()
+		h.ring = emptyRing(floor)
 	}
 	h.floor = floor
-	h.ring.trim(floor)
-	h.updateRingBudgetLocked()
+	h.trimRingLocked()
 }
 
 // Checkpoint tells each live subscription how far the head has moved without it,
@@ -175,7 +181,7 @@ func (h *Hub) RaiseFloor(floor protocol.Cursor) {
 func (h *Hub) Checkpoint() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	head := h.ring.head()
+	head := h.ring.head
 	h.eachLiveLocked(func(sub *subscription) { sub.checkpoint(head) })
 }
 

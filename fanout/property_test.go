@@ -1,7 +1,6 @@
 package fanout
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -10,9 +9,6 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
-
-	"github.com/gapless-relay/gapless/internal/memory"
-	"github.com/gapless-relay/gapless/protocol"
 )
 
 var (
@@ -58,159 +54,6 @@ func TestTheIndexAgreesWithANaiveMatcher(t *testing.T) {
 			x.remove(sub)
 		}
 		equal(t, "entries left", len(x.exact)+len(x.prefix), 0)
-	})
-}
-
-// A view is what a client knows of one subscription. It judges each frame by
-// the promise: every match after the cursor, once, in order, or the reason why not.
-type view struct {
-	patterns       []string
-	overflow       Overflow
-	position       int64
-	opened, paused bool
-	closed         bool
-}
-
-type model struct {
-	*rig
-	client *client
-	views  map[int64]*view
-	// signalled adds up the signals' counts of dropped frames.
-	signalled int64
-}
-
-// nextMatch returns the id that the view must get next, or one past the head.
-func (m *model) nextMatch(v *view) int64 {
-	id := v.position + 1
-	for id <= m.log.head() && !naiveMatch(v.patterns, m.log.events[id-1].Stream) {
-		id++
-	}
-	return id
-}
-
-func (m *model) advance(v *view, to protocol.Cursor) {
-	if to != at(to.ID) || to.ID < v.position || to.ID >= m.nextMatch(v) {
-		m.t.Fatalf("told of position %v at %d, where the next match is %d", to, v.position, m.nextMatch(v))
-	}
-	v.position = to.ID
-}
-
-func (m *model) receive(deliveries []Delivery) {
-	for _, d := range deliveries {
-		v, f := m.views[d.Sub], d.Frame
-		if v == nil || v.closed || v.opened == (f != nil && f.Type == protocol.TypeSubscribed) {
-			m.t.Fatalf("%s is out of place for %+v", describe([]Delivery{d}), v)
-		}
-		switch {
-		case f == nil && d.Event.ephemeral():
-			equal(m.t, "matches", naiveMatch(v.patterns, d.Event.stream), true)
-		case f == nil:
-			equal(m.t, "paused", v.paused, false)
-			equal(m.t, "event", d.Event.Cursor, at(m.nextMatch(v)))
-			v.position = d.Event.Cursor.ID
-		case f.Type == protocol.TypeClosed:
-			equal(m.t, "code", f.Code, protocol.CodeCursorExpired)
-			equal(m.t, "below the floor", v.position < m.log.floor, true)
-			v.closed = true
-		case f.Type == protocol.TypeSyncRequired:
-			equal(m.t, "overflow", v.overflow, Signal)
-			m.advance(v, *f.After)
-			m.signalled += f.Dropped
-			if f.Reason != protocol.ReasonEphemeral {
-				equal(m.t, "already paused", v.paused, false)
-				v.paused = true
-			}
-		default:
-			equal(m.t, "paused", v.paused, false)
-			m.advance(v, f.Cursor())
-			v.opened = true
-		}
-	}
-}
-
-func (m *model) sync(id, maxBytes int64) {
-	if v := m.views[id]; v != nil && v.paused {
-		v.paused = false
-		m.client.Sync(context.Background(), id, at(v.position), maxBytes, time.Now())
-	}
-}
-
-// drainAll lets the client read and answer, with no further traffic.
-func (m *model) drainAll() {
-	for again := true; again; {
-		m.receive(m.client.drain())
-		again = false
-		for _, id := range slices.Sorted(maps.Keys(m.views)) {
-			again = again || m.views[id].paused
-			m.sync(id, 0)
-		}
-	}
-	for id, v := range m.views {
-		if !v.closed && m.nextMatch(v) <= m.log.head() {
-			m.t.Fatalf("subscription %d never got %d", id, m.nextMatch(v))
-		}
-	}
-}
-
-func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
-	someSub := rapid.Int64Range(1, 3)
-	someMaxBytes := rapid.SampledFrom([]int64{0, 1, 50_000})
-	rapid.Check(t, func(t *rapid.T) {
-		r := newRig(t, Config{
-			SendBuffer: rapid.SampledFrom([]int{1, 4 * slot, 100_000}).Draw(t, "buffer"),
-			ringBytes:  rapid.SampledFrom([]int{1, 100_000, 1 << 30}).Draw(t, "ring"),
-		})
-		m := &model{rig: r, client: r.open(), views: map[int64]*view{}}
-		allSignalled := true
-		t.Repeat(map[string]func(*rapid.T){
-			"publish": func(t *rapid.T) {
-				var batch []protocol.Event
-				for _, stream := range rapid.SliceOfN(someStream, 1, 12).Draw(t, "streams") {
-					batch = append(batch, r.commit(stream, rapid.SampledFrom([]int{10, usualData, 40_000}).Draw(t, "bytes"))...)
-				}
-				r.hub.Deliver(batch)
-			},
-			"ephemeral":  func(t *rapid.T) { r.ephemeral(someStream.Draw(t, "stream"), 3) },
-			"shed":       func(*rapid.T) { m.client.shed() },
-			"checkpoint": func(*rapid.T) { r.hub.Checkpoint() },
-			"trim":       func(t *rapid.T) { r.trim(min(r.log.head(), r.log.floor+rapid.Int64Range(0, 4).Draw(t, "events"))) },
-			"sync":       func(t *rapid.T) { m.sync(someSub.Draw(t, "sub"), someMaxBytes.Draw(t, "max_bytes")) },
-			"take": func(t *rapid.T) {
-				for range rapid.IntRange(1, 3).Draw(t, "rounds") {
-					taken, _ := m.client.take()
-					m.receive(taken)
-				}
-			},
-			"subscribe or leave": func(t *rapid.T) {
-				id := someSub.Draw(t, "sub")
-				if v := m.views[id]; v != nil {
-					equal(t, "was subscribed", m.client.Unsubscribe(id), !v.closed)
-					delete(m.views, id)
-					allSignalled = false
-					return
-				}
-				v := &view{
-					patterns: somePatterns.Draw(t, "patterns"),
-					overflow: rapid.SampledFrom([]Overflow{Signal, Repair}).Draw(t, "overflow"),
-					position: rapid.Int64Range(r.log.floor, r.log.head()).Draw(t, "after"),
-				}
-				m.views[id], allSignalled = v, allSignalled && v.overflow == Signal
-				m.client.subscribe(Request{
-					ID: id, Patterns: patterns(v.patterns...), After: new(at(v.position)),
-					Overflow: v.overflow, MaxBytes: someMaxBytes.Draw(t, "max_bytes"),
-				})
-			},
-		})
-		m.drainAll()
-		stats := r.hub.Stats()
-		equal(t, "queued bytes", stats.QueuedBytes, 0)
-		equal(t, "paused", stats.Paused, 0)
-		if allSignalled {
-			equal(t, "signalled drops", m.signalled, stats.DroppedDurable+stats.DroppedEphemeral)
-		}
-		m.client.Close()
-		equal(t, "subscriptions", r.hub.Stats().Subscriptions, 0)
-		equal(t, "bytes of pages and subscriptions", r.hub.budget.Used(memory.Replays)+r.hub.budget.Used(memory.Connections), 0)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -15,6 +16,8 @@ const (
 	pageParts               = 256
 	// retryDelay follows a read that made no progress.
 	retryDelay = 250 * time.Millisecond
+	// progressInterval is the least time between a replay's start and its PROGRESS frames.
+	progressInterval = time.Second
 )
 
 // A page is a piece of one replay. It is kept outside the queue, so that a replay
@@ -34,6 +37,10 @@ type page struct {
 	quota   replayQuota
 	// outcome says what follows the events.
 	outcome outcome
+	// skipped is the position up to which retention may have removed matches, if it has.
+	skipped protocol.Cursor
+	// erasures is watched while the page is being filled.
+	erasures erasure.Watch
 }
 
 type outcome uint8
@@ -56,13 +63,13 @@ func (q *replayQuota) spend(bytes int) bool {
 	return true
 }
 
-// scan adds the matches among events, which come after the page's end.
-func (p *page) scan(events []*Event) {
+// scan adds the matches among events, which are all that the log has from the page's end up to through.
+func (p *page) scan(events []*Event, through protocol.Cursor) {
 	for _, e := range events {
 		if p.outcome != unfinished {
 			return
 		}
-		if p.sub.patterns.Match(e.stream) {
+		if p.sub.wants(e) && p.sub.patterns.Match(e.stream) {
 			if !p.quota.spend(e.size()) {
 				p.outcome = quotaSpent
 				return
@@ -73,6 +80,9 @@ func (p *page) scan(events []*Event) {
 			}
 		}
 		p.reached = e.Cursor
+	}
+	if through.ID > p.reached.ID {
+		p.reached = through
 	}
 }
 
@@ -89,13 +99,14 @@ func (c *Conn) nextPage() {
 	p := &page{sub: sub, maxBytes: c.hub.pageSize(), start: sub.cursor, reached: sub.cursor, quota: sub.quota}
 	c.mu.Unlock()
 
+	p.erasures = c.hub.erasures.Watch()
 	recent, _ := c.hub.snapshot()
 	if !recent.has(p.reached.ID) {
-		c.readPage(p, recent.head())
-	} else if recent.at(p.reached.ID) != p.reached {
+		c.readPage(p, recent.head)
+	} else if at, known := recent.at(p.reached.ID); known && p.reached.TS != 0 && at != p.reached {
 		c.failRewound()
 	} else {
-		p.scan(recent.after(p.reached.ID))
+		p.scan(recent.after(p.reached.ID), recent.head)
 		c.finishFromRing(p)
 	}
 }
@@ -118,10 +129,11 @@ func (c *Conn) finishFromRing(p *page) {
 		c.ready.Notify()
 		return
 	}
+	p.applyErasuresLocked()
 	if recent := &c.hub.ring; recent.has(p.reached.ID) {
-		p.scan(recent.after(p.reached.ID))
-		if p.outcome != quotaSpent && p.reached == recent.head() {
-			p.outcome, p.sub.synced = wentLive, p.reached
+		p.scan(recent.after(p.reached.ID), recent.head)
+		if p.outcome != quotaSpent && p.reached.ID == recent.head.ID {
+			p.outcome, p.reached, p.sub.synced = wentLive, recent.head, recent.head
 			p.sub.setState(live)
 		}
 	}
@@ -138,10 +150,11 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c.reading, c.cancelRead = p.sub, stop
+	skip := p.sub.skipRemoved || p.sub.skipUntilSynced
 	c.reads.Go(func() {
 		defer stop()
 		defer c.hub.shed()
-		err := p.read(ctx, c.hub.log, head)
+		err := p.read(ctx, c.hub.log, head, skip)
 		if errors.Is(err, protocol.CodeCursorInvalid) {
 			c.failRewound()
 		}
@@ -151,6 +164,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		if p.sub.state == replaying && errors.Is(err, protocol.CodeCursorExpired) {
 			p.sub.end(err)
 		} else if p.sub.state == replaying {
+			p.applyErasuresLocked()
 			c.page = p // empty if the read failed: finishing it queues a retry
 			c.updateBudgetLocked()
 		}
@@ -159,16 +173,15 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 }
 
 // read never goes past the hub's head, where the ring and the live flow take over.
-func (p *page) read(ctx context.Context, log Log, head protocol.Cursor) error {
+func (p *page) read(ctx context.Context, log Log, head protocol.Cursor, skip bool) error {
 	after := p.reached
 	read, err := log.Page(ctx, protocol.Query{
-		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
+		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes, SkipRemoved: skip,
 	})
 	if err == nil {
-		events := encodeAll(read.Events)
-		p.scan(events)
-		if p.outcome != quotaSpent && (len(events) == 0 || p.reached == events[len(events)-1].Cursor) {
-			p.reached = read.Next
+		p.scan(encodePage(&read), read.Next)
+		if read.Skipped {
+			p.skipped = read.SkippedThrough
 		}
 	}
 	final := errors.Is(err, protocol.CodeCursorExpired) || errors.Is(err, protocol.CodeCursorInvalid)
@@ -187,6 +200,7 @@ func (c *Conn) failRewound() { c.hub.unindex(c.end(ErrRewound)) }
 func (p *page) finishLocked() *protocol.Frame {
 	sub := p.sub
 	if p.outcome == wentLive {
+		sub.skipUntilSynced = false
 		return sub.positionFrame(protocol.TypeSynced, p.reached)
 	}
 	sub.cursor, sub.quota = p.reached, p.quota
@@ -194,5 +208,9 @@ func (p *page) finishLocked() *protocol.Frame {
 		return sub.pause(protocol.ReasonLimit, 0)
 	}
 	sub.conn.replayQueue = append(sub.conn.replayQueue, sub)
+	if sub.progress && p.reached.ID > sub.sent.ID && time.Since(sub.progressAt) >= progressInterval {
+		sub.progressAt = time.Now()
+		return sub.positionFrame(protocol.TypeProgress, p.reached)
+	}
 	return nil
 }

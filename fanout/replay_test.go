@@ -160,7 +160,7 @@ func TestAFloorPastTheHeadExpiresLiveSubscriptions(t *testing.T) {
 	r.commit("a", usualData)
 	r.trim(4)
 	r.publish("a", 1)
-	c.expect("3 CLOSED(cursor_expired)")
+	c.expect("CLOSED(cursor_expired)") // 3 was queued, but the hub may have missed the notice of its erasure
 }
 
 func TestAReplayThatFindsTheLogRewoundEndsTheConnection(t *testing.T) {

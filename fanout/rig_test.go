@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -27,12 +28,18 @@ type memoryLog struct {
 	taking sync.RWMutex
 
 	mu      sync.Mutex
-	events  []protocol.Event // all that were ever appended
-	floor   int64
-	span    int64
-	reads   int
-	failure error
-	catchUp func()
+	events  []protocol.Event // all that were ever appended, with a notice as an event that has no data
+	notices map[int64]protocol.Erasure
+	// erasedBy has the id of each erased event's notice, and removed the ids that retention took.
+	erasedBy map[int64]int64
+	removed  map[int64]bool
+	floor    int64
+	span     int64
+	reads    int
+	failure  error
+	catchUp  func()
+	// duringRead is called once, between a read's snapshot and its return.
+	duringRead func()
 }
 
 func at(id int64) protocol.Cursor { return protocol.Cursor{ID: id, TS: id * 10} }
@@ -46,12 +53,23 @@ func (l *memoryLog) CatchUp(context.Context, time.Time) error {
 	return l.failure
 }
 
-func (l *memoryLog) Page(_ context.Context, q protocol.Query) (page protocol.Page, err error) {
+func (l *memoryLog) Page(_ context.Context, q protocol.Query) (protocol.Page, error) {
 	l.taking.RLock()
 	defer l.taking.RUnlock()
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.reads++; l.failure != nil {
+	l.reads++
+	page, err := l.pageLocked(q, l.span)
+	during := l.duringRead
+	l.duringRead = nil
+	l.mu.Unlock()
+	if during != nil {
+		during()
+	}
+	return page, err
+}
+
+func (l *memoryLog) pageLocked(q protocol.Query, span int64) (page protocol.Page, err error) {
+	if l.failure != nil {
 		return page, l.failure
 	}
 	lo, hi := l.floor, min(l.head(), *q.Before-1)
@@ -61,17 +79,40 @@ func (l *memoryLog) Page(_ context.Context, q protocol.Query) (page protocol.Pag
 		}
 		lo = q.After.ID
 	}
+	if lost := l.lastRemoved(q.Patterns.Match); lost > lo && q.After != nil && !q.SkipRemoved {
+		return page, protocol.CodeCursorExpired.Errorf("a rule removed %d", lost)
+	} else if lost > lo {
+		page.Skipped, page.SkippedThrough = true, at(lost)
+	}
 	id, step, last := lo, int64(1), hi
 	if q.Reverse {
 		id, step, last = hi+1, -1, lo+1
 	}
-	for n := int64(0); lo < hi && id != last && n < l.span && len(page.Events) < q.Limit; n++ {
-		if id += step; q.Patterns.Match(l.events[id-1].Stream) {
+	for n := int64(0); lo < hi && id != last && n < span && len(page.Events)+len(page.Erased) < q.Limit; n++ {
+		if id += step; !l.keeps(id) || !q.Patterns.Match(l.events[id-1].Stream) {
+			continue
+		} else if notice, is := l.notices[id]; is {
+			page.Erased = append(page.Erased, notice)
+		} else {
 			page.Events = append(page.Events, l.events[id-1])
 		}
 	}
 	page.Next, page.More = at(id), lo < hi && id != last
 	return page, nil
+}
+
+func (l *memoryLog) keeps(id int64) bool {
+	return id > l.floor && l.erasedBy[id] == 0 && !l.removed[id]
+}
+
+// lastRemoved returns the highest id that retention took from a stream that matches, or 0.
+func (l *memoryLog) lastRemoved(match func(stream string) bool) (last int64) {
+	for id := range l.removed {
+		if id > last && match(l.events[id-1].Stream) {
+			last = id
+		}
+	}
+	return last
 }
 
 // A failer is a *testing.T or a *rapid.T.
@@ -94,7 +135,7 @@ const (
 )
 
 func newRig(t failer, config Config) *rig {
-	log := &memoryLog{span: 7}
+	log := &memoryLog{span: 7, notices: map[int64]protocol.Erasure{}, erasedBy: map[int64]int64{}, removed: map[int64]bool{}}
 	return &rig{t: t, log: log, hub: NewHub(log, config)}
 }
 
@@ -114,6 +155,46 @@ func (r *rig) publish(stream string, n int) {
 	for range n {
 		r.hub.Deliver(r.commit(stream, usualData))
 	}
+}
+
+// erase commits the notice of some events, or with no ids of the whole stream. The hub is not told.
+func (r *rig) erase(stream string, ids ...int64) {
+	e := r.commit(stream, 2)[0]
+	notice := protocol.Erasure{ID: e.ID, TS: e.TS, Stream: stream, IDs: ids}
+	if len(ids) == 0 {
+		notice.Through = e.ID - 1
+	}
+	r.log.notices[e.ID] = notice
+	for _, old := range r.log.events {
+		if notice.Covers(old.Stream, old.ID) && r.log.erasedBy[old.ID] == 0 {
+			r.log.erasedBy[old.ID] = e.ID
+		}
+	}
+}
+
+// expire has retention remove a stream's events up to an id. The hub is not told.
+func (r *rig) expire(stream string, through int64) {
+	for _, e := range r.log.events[:through] {
+		if e.Stream == stream && r.log.keeps(e.ID) {
+			r.log.removed[e.ID] = true
+		}
+	}
+}
+
+func (r *rig) noteRemoved() { r.hub.NoteRemoved(r.log.lastRemoved(everything.Match)) }
+
+func (r *rig) fed() int64 {
+	recent, _ := r.hub.snapshot()
+	return recent.head.ID
+}
+
+// feed gives the hub all that it has yet to see, as the store's follower does.
+func (r *rig) feed() {
+	page, err := r.log.pageLocked(protocol.Query{
+		Patterns: everything, After: new(at(r.fed())), Before: new(r.log.head() + 1), Limit: math.MaxInt, SkipRemoved: true,
+	}, math.MaxInt64)
+	equal(r.t, "the follower's error", err, nil)
+	r.hub.DeliverPage(page)
 }
 
 func (r *rig) ephemeral(stream string, n int) {
@@ -210,6 +291,8 @@ func describe(deliveries []Delivery) string {
 		switch f := d.Frame; {
 		case f == nil && d.Event.ephemeral():
 			words, last = append(words, "e"), 0
+		case f == nil && d.Event.IsNotice():
+			words, last = append(words, fmt.Sprintf("ERASED(%d)", d.Event.Cursor.ID)), 0
 		case f == nil && last > 0 && d.Event.Cursor.ID == last+1:
 			last++
 			words[len(words)-1] = fmt.Sprintf("%d..%d", first, last)

@@ -25,16 +25,29 @@ type Request struct {
 	Overflow Overflow
 	// MaxBytes, unless zero, bounds the first replay. It counts only with [Signal].
 	MaxBytes int64
+
+	// Removal is for a client that understands notices and SKIPPED, and Progress for one that understands PROGRESS.
+	Removal, Progress bool
+	// SkipRemoved carries on, with SKIPPED, where retention has removed a match.
+	SkipRemoved bool
+	// SkipUntilSynced carries on until the head is first reached. A start by Last or Earliest implies it.
+	SkipUntilSynced bool
 }
 
 // Subscribe resolves the start, which may wait for the log, and queues SUBSCRIBED.
 // Unless the context has ended, a failure is a [protocol.Error].
 func (c *Conn) Subscribe(ctx context.Context, r Request) error {
+	if r.After == nil && (r.Last == nil && r.Earliest || r.Last != nil && *r.Last > 0) {
+		r.SkipUntilSynced = true
+	}
 	start, err := c.hub.resolveStart(ctx, r)
 	if err != nil {
 		return err
 	}
-	sub := &subscription{id: r.ID, conn: c, patterns: r.Patterns, overflow: r.Overflow, cursor: start}
+	sub := &subscription{
+		id: r.ID, conn: c, patterns: r.Patterns, overflow: r.Overflow, cursor: start,
+		removal: r.Removal, progress: r.Progress, skipRemoved: r.SkipRemoved, skipUntilSynced: r.SkipUntilSynced,
+	}
 	if r.Overflow == Signal {
 		sub.quota.maxBytes = r.MaxBytes
 	}
@@ -95,7 +108,7 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 	if after.ID > gapStart.ID || after == gapStart || after == (protocol.Cursor{ID: gapStart.ID}) {
 		after = gapStart
 	} else {
-		after, err = c.hub.resolveCursor(ctx, after, asOf)
+		after, err = c.hub.resolveCursor(ctx, after, protocol.Patterns{}, asOf)
 	}
 
 	c.mu.Lock()
@@ -116,13 +129,16 @@ func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, err
 	switch {
 	case r.After != nil:
 		h.backfill(ctx, r.After.ID)
-		return h.resolveCursor(ctx, *r.After, r.AsOf)
+		if r.SkipRemoved || r.SkipUntilSynced {
+			return h.resolveCursor(ctx, *r.After, protocol.Patterns{}, r.AsOf)
+		}
+		return h.resolveCursor(ctx, *r.After, r.Patterns, r.AsOf)
 	case r.Last != nil:
-		return h.beforeLast(ctx, r, recent.head())
+		return h.beforeLast(ctx, r, recent.head)
 	case r.Earliest:
 		return floor, nil
 	}
-	return recent.head(), nil
+	return recent.head, nil
 }
 
 // syncHead waits until the hub has other nodes' events, and knows of trims. After a
@@ -133,29 +149,37 @@ func (h *Hub) syncHead(ctx context.Context, asOf time.Time) {
 	_ = h.log.CatchUp(ctx, asOf)
 }
 
-// resolveCursor checks a cursor, and returns it with its ts.
-func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, asOf time.Time) (protocol.Cursor, error) {
+// resolveCursor checks a cursor, and returns it with its ts. If it has to ask the log, that
+// may also find that retention has removed a match of the patterns. The replay finds it otherwise.
+func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, patterns protocol.Patterns, asOf time.Time) (protocol.Cursor, error) {
 	recent, floor := h.snapshot()
-	if cursor.ID > recent.head().ID || recent.has(cursor.ID) && cursor.Check(floor, recent.head(), recent.at(cursor.ID).TS) != nil {
+	at, known := recent.at(cursor.ID)
+	if cursor.ID > recent.head.ID || known && cursor.Check(floor, recent.head, at.TS) != nil {
 		// It may be this node that is behind. Only the database can say.
 		if err := h.log.CatchUp(ctx, asOf); err != nil {
 			return cursor, err
 		}
 		recent, floor = h.snapshot()
+		at, known = recent.at(cursor.ID)
 	}
 	switch {
-	case recent.has(cursor.ID):
-		return recent.at(cursor.ID), cursor.Check(floor, recent.head(), recent.at(cursor.ID).TS)
-	case cursor.ID < floor.ID || cursor.ID > recent.head().ID:
-		return cursor, cursor.Check(floor, recent.head(), 0)
+	case known:
+		return at, cursor.Check(floor, recent.head, at.TS)
+	case cursor.ID < floor.ID || cursor.ID > recent.head.ID:
+		return cursor, cursor.Check(floor, recent.head, 0)
 	case cursor.ID == floor.ID:
-		return floor, cursor.Check(floor, recent.head(), floor.TS)
+		return floor, cursor.Check(floor, recent.head, floor.TS)
 	}
-	page, err := h.log.Page(ctx, protocol.Query{After: &cursor, Before: new(cursor.ID + 1)})
+	return h.askLog(ctx, cursor, patterns)
+}
+
+// askLog checks a cursor with an empty page.
+func (h *Hub) askLog(ctx context.Context, cursor protocol.Cursor, patterns protocol.Patterns) (protocol.Cursor, error) {
+	page, err := h.log.Page(ctx, protocol.Query{Patterns: patterns, After: &cursor, Before: new(cursor.ID + 1)})
 	return page.Next, err
 }
 
-// beforeLast returns the position just before the newest matches up to head.
+// beforeLast returns the position just before the newest matches up to head. Notices do not count.
 func (h *Hub) beforeLast(ctx context.Context, r Request, head protocol.Cursor) (protocol.Cursor, error) {
 	start, before := head.ID, head.ID+1
 	for wanted, more := int(*r.Last), true; wanted > 0 && more; {
@@ -171,5 +195,5 @@ func (h *Hub) beforeLast(ctx context.Context, r Request, head protocol.Cursor) (
 	if _, floor := h.snapshot(); start < floor.ID {
 		return floor, nil // trimmed since
 	}
-	return h.resolveCursor(ctx, protocol.Cursor{ID: start}, r.AsOf)
+	return h.resolveCursor(ctx, protocol.Cursor{ID: start}, protocol.Patterns{}, r.AsOf)
 }

@@ -1,6 +1,8 @@
 package fanout
 
 import (
+	"time"
+
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -14,7 +16,7 @@ import (
 //	               └─────────── Repair ─────────────┘
 //
 // Shedding can also move a live one on to pausing, or back to replaying if it has
-// yet to be sent SYNCED.
+// yet to be sent SYNCED. When retention overtakes the node, every live one goes through pausing.
 //
 // A failure leads to ending, and from there to removed, as unsubscribing does at once.
 //
@@ -52,6 +54,8 @@ type subscription struct {
 	patterns protocol.Patterns
 	overflow Overflow
 	cost     int // in the budget
+	// These are as in the Request.
+	removal, progress, skipRemoved bool
 
 	// Guarded by conn.hub.mu.
 	indexEntries []*indexEntry
@@ -70,11 +74,20 @@ type subscription struct {
 	lostEphemeral int64           // likewise
 	queued        int             // entries in the queue
 	cause         *protocol.Error // why it is ending
+	// skipUntilSynced is skipRemoved until the first SYNCED.
+	skipUntilSynced bool
+	// skippedTold is the id in the latest SKIPPED.
+	skippedTold int64
+	// progressAt is when the replay began, or last sent PROGRESS.
+	progressAt time.Time
 }
+
+// wants reports whether the client understands the event. Unlike the other methods, it needs no lock.
+func (s *subscription) wants(e *Event) bool { return !e.notice || s.removal }
 
 // offer reports whether the event, which follows head, was queued.
 func (s *subscription) offer(e *Event, head protocol.Cursor) bool {
-	if s.state == ending || s.state == removed {
+	if s.state == ending || s.state == removed || !s.wants(e) {
 		return false
 	}
 	if s.state != live && !e.ephemeral() {
@@ -131,7 +144,7 @@ func (s *subscription) end(cause error) {
 
 // startReplay puts the subscription in its connection's replay queue.
 func (s *subscription) startReplay(maxBytes int64) {
-	s.quota = replayQuota{maxBytes: maxBytes}
+	s.quota, s.progressAt = replayQuota{maxBytes: maxBytes}, time.Now()
 	s.setState(replaying)
 	s.conn.replayQueue = append(s.conn.replayQueue, s)
 }
@@ -170,12 +183,12 @@ func (s *subscription) handleControl(control controlFrame) *protocol.Frame {
 func (s *subscription) handleOverflow() *protocol.Frame {
 	lost := s.lostDurable
 	s.lostDurable = 0
-	switch s.overflow {
-	case Signal:
-		return s.pause(protocol.ReasonBackpressure, lost)
-	case Repair:
+	switch {
+	case s.overflow == Repair || lost == 0: // with none lost, it was the node that fell behind
 		s.startRepair(s.cursor, 0)
-	case Disconnect:
+	case s.overflow == Signal:
+		return s.pause(protocol.ReasonBackpressure, lost)
+	case s.overflow == Disconnect:
 		s.conn.err = ErrOverflow
 	}
 	return nil

@@ -10,8 +10,8 @@ const (
 	closedBytes  = 1024
 )
 
-// A Delivery is one frame for the client: an event, or else SUBSCRIBED, SYNCED,
-// SYNC_REQUIRED or CLOSED.
+// A Delivery is one frame for the client: an event or a notice, or else SUBSCRIBED,
+// SYNCED, SYNC_REQUIRED, SKIPPED, PROGRESS or CLOSED.
 type Delivery struct {
 	Sub   int64
 	Event *Event
@@ -76,6 +76,9 @@ func (c *Conn) fillLocked(b *batch) bool {
 
 func (c *Conn) fillFromPageLocked(b *batch) {
 	p := c.page
+	if p.sub.owesSkipped(p.skipped) && b.reserve(controlBytes) {
+		b.addFrame(p.sub.skippedFrame(p.skipped))
+	}
 	for len(p.events) > 0 && b.reserve(p.events[0].size()) {
 		b.addEvent(p.sub, p.events[0])
 		p.bytes -= p.events[0].size()

@@ -1,0 +1,140 @@
+package fanout
+
+import (
+	"math"
+	"slices"
+
+	"github.com/gapless-relay/gapless/internal/erasure"
+	"github.com/gapless-relay/gapless/protocol"
+)
+
+// DeliverPage is [Hub.Deliver] for a log with holes. The page has all that follows the
+// head, up to its Next. If it is marked Skipped, retention has overtaken this node, and
+// each live subscription goes back to the log, which judges whether it lost anything.
+func (h *Hub) DeliverPage(page protocol.Page) {
+	if page.Skipped {
+		h.skipTo(page.Next)
+		return
+	}
+	encoded, erased := encodePage(&page), erasure.Set(nil).With(page.Erased)
+	if len(erased) > 0 {
+		encoded = slices.DeleteFunc(encoded, func(e *Event) bool { return e.erasedBy(erased) })
+	}
+	h.mu.Lock()
+	if len(erased) > 0 {
+		h.eraseLocked(page.Erased, erased)
+	}
+	for _, e := range encoded {
+		h.routeLocked(e)
+		h.ring.push(e, h.config.ringBytes)
+	}
+	if page.Next.ID > h.ring.head.ID {
+		h.ring.head = page.Next
+	}
+	h.trimRingLocked()
+	h.wakePendingLocked()
+	h.mu.Unlock()
+	h.shed()
+}
+
+// NoteRemoved says that retention has removed events up to this id, above the floor.
+// A read from before it then goes to the log.
+func (h *Hub) NoteRemoved(through int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.removed = max(h.removed, through)
+	h.trimRingLocked()
+}
+
+// WatchErasures is for the relay, which reads history past the hub. Other programs cannot name its type.
+func (h *Hub) WatchErasures() erasure.Watch { return h.erasures.Watch() }
+
+// eraseLocked drops what the notices cover from the ring, and from every queue and page.
+// They are listed first, so a page that is being read is either found here, or finds them there.
+func (h *Hub) eraseLocked(notices []protocol.Erasure, erased erasure.Set) {
+	h.erasures.Add(slices.Clone(notices))
+	h.ring.purge(lowestCovered(notices), func(e *Event) bool { return e.erasedBy(erased) })
+	readers := map[*Conn]struct{}{}
+	for stream := range erased {
+		for sub := range h.index.matches(stream) {
+			readers[sub.conn] = struct{}{}
+		}
+	}
+	for c := range readers {
+		c.erase(erased)
+	}
+}
+
+func lowestCovered(notices []protocol.Erasure) int64 {
+	lowest := int64(math.MaxInt64)
+	for _, notice := range notices {
+		if len(notice.IDs) == 0 || notice.Through > 0 {
+			return 1
+		}
+		lowest = min(lowest, notice.IDs[0])
+	}
+	return lowest
+}
+
+func (c *Conn) erase(erased erasure.Set) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queue.purge(func(en entry) bool { return en.event != nil && en.event.erasedBy(erased) })
+	if c.page != nil {
+		c.page.purge(erased)
+	}
+	c.updateBudgetLocked()
+}
+
+// skipTo moves the head past a span of which the hub has not seen everything.
+func (h *Hub) skipTo(head protocol.Cursor) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.dropUnsentLocked()
+	last := h.ring.head
+	h.eachLiveLocked(func(sub *subscription) { sub.dropDurable(0, last) })
+	h.ring = emptyRing(head)
+	h.trimRingLocked()
+}
+
+// dropUnsentLocked is for when the hub may have missed notices. Any event that it
+// holds may then be erased, so each must be read again.
+func (h *Hub) dropUnsentLocked() {
+	h.erasures.AddMissed()
+	for c := range h.conns {
+		c.shed()
+	}
+}
+
+// purge drops the page's erased events. They no longer count against its quota.
+func (p *page) purge(erased erasure.Set) {
+	p.events = slices.DeleteFunc(p.events, func(e *Event) bool {
+		drop := e.erasedBy(erased)
+		if drop {
+			p.bytes, p.quota.used = p.bytes-e.size(), p.quota.used-int64(e.size())
+		}
+		return drop
+	})
+}
+
+// applyErasuresLocked catches up with the erases that came while the page was being
+// filled. It must be set as [Conn.page] under the same hold of the lock.
+func (p *page) applyErasuresLocked() {
+	erased, complete := p.erasures.Advance()
+	p.erasures = erasure.Watch{} // or a stalled client's page would keep every later notice
+	if !complete {
+		*p = page{sub: p.sub, maxBytes: p.maxBytes, start: p.start, reached: p.start, quota: p.sub.quota}
+	} else if len(erased) > 0 {
+		p.purge(erased)
+	}
+}
+
+// owesSkipped reports whether the client is to be told that matches up to a position may be gone.
+func (s *subscription) owesSkipped(through protocol.Cursor) bool {
+	return through.ID > s.skippedTold && (s.removal || s.skipRemoved)
+}
+
+func (s *subscription) skippedFrame(through protocol.Cursor) *protocol.Frame {
+	s.skippedTold = through.ID
+	return &protocol.Frame{Type: protocol.TypeSkipped, Sub: s.id, ID: through.ID, TS: through.TS}
+}
