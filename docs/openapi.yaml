@@ -49,7 +49,8 @@ paths:
         - $ref: "#/components/parameters/after"
         - { name: before, in: query, description: Only events before this position., schema: { $ref: "#/components/schemas/Cursor" } }
         - { name: reverse, in: query, description: Newest first., schema: { type: boolean, default: false } }
-        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/skipRemoved"
       responses:
         "200":
           description: At most 256 KiB, or one event. A page may be short or empty although more is true.
@@ -60,6 +61,44 @@ paths:
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
         "410": { $ref: "#/components/responses/Refusal" }
+        "429": { $ref: "#/components/responses/TryAgain" }
+        "503": { $ref: "#/components/responses/TryAgain" }
+    delete:
+      operationId: erase
+      summary: Erase one event, or all of a stream's
+      description: It needs the right erase. Other parameters, an empty id and a body are refused.
+      parameters:
+        - { name: stream, in: query, required: true, description: One stream's name., schema: { type: string } }
+        - { name: id, in: query, description: "The event. Without it, the whole stream.", schema: { type: integer, format: int64, minimum: 1 } }
+      responses:
+        "200":
+          description: The erase is in the log. The answer is the same whether or not there was anything to erase.
+          content:
+            application/json:
+              schema: { type: object }
+        "400": { $ref: "#/components/responses/Refusal" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "429": { $ref: "#/components/responses/TryAgain" }
+        "503": { $ref: "#/components/responses/TryAgain" }
+
+  /v1/streams:
+    get:
+      operationId: listStreams
+      summary: List by name the streams that hold events, and that the token may read
+      parameters:
+        - $ref: "#/components/parameters/stream"
+        - { name: after, in: query, description: Only streams after this name., schema: { type: string } }
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: One page of streams. It may lag the log by 5 s.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/StreamList" }
+        "400": { $ref: "#/components/responses/Refusal" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
         "429": { $ref: "#/components/responses/TryAgain" }
         "503": { $ref: "#/components/responses/TryAgain" }
 
@@ -75,11 +114,14 @@ paths:
         - $ref: "#/components/parameters/after"
         - { name: last, in: query, description: Start with so many of the newest matches., schema: { type: integer, minimum: 0, maximum: 1000 } }
         - { name: from, in: query, schema: { enum: [now, earliest], default: now } }
+        - $ref: "#/components/parameters/skipRemoved"
+        - { name: features, in: query, description: "What the client understands, separated by commas. With removal it is sent erased and skipped.", schema: { type: string } }
       responses:
         "200":
           description: >
             Each unnamed message is an Event. A message named "position" has empty data, and its id is the cursor to
-            resume from. A message named "closed" is an Error, and final. A request that accepts
+            resume from. A message named "erased" is an Erasure, and moves the cursor. One named "skipped" has the id and
+            ts up to which matches may be gone, and does not. A message named "closed" is an Error, and final. A request that accepts
             text/event-stream gets its refusal that way too. A temporary refusal is a "retry:" and the end of the stream.
           headers:
             Gapless-Conn:
@@ -192,6 +234,15 @@ components:
       in: query
       description: Only events after this position.
       schema: { $ref: "#/components/schemas/Cursor" }
+    limit:
+      name: limit
+      in: query
+      schema: { type: integer, minimum: 1, maximum: 1000, default: 100 }
+    skipRemoved:
+      name: skip_removed
+      in: query
+      description: Carry on, and be told, where a retention rule has removed a match after the cursor. Otherwise that is cursor_expired.
+      schema: { type: boolean, default: false }
 
   responses:
     Module:
@@ -257,8 +308,37 @@ components:
       required: [events, more, next]
       properties:
         events: { type: array, items: { $ref: "#/components/schemas/Event" } }
+        erased: { type: array, description: The notices within the page. Absent if there are none., items: { $ref: "#/components/schemas/Erasure" } }
+        skipped: { type: boolean, description: Retention may have removed matches. Absent if it has not. }
         more: { type: boolean }
         next: { $ref: "#/components/schemas/Cursor", description: "Go on with this as after, or in reverse as before." }
+    Erasure:
+      type: object
+      description: The notice of an erase. It has its own place in the log, and either ids or through.
+      required: [id, ts, stream]
+      properties:
+        id: { type: integer, format: int64 }
+        ts: { type: integer, format: int64 }
+        stream: { type: string }
+        ids: { type: array, description: The erased events., items: { type: integer, format: int64 } }
+        through: { type: integer, format: int64, description: All of the stream's events up to this id were erased. }
+    StreamList:
+      type: object
+      required: [streams, more, next]
+      properties:
+        streams:
+          type: array
+          items:
+            type: object
+            required: [stream, events, bytes, newest, newest_ts]
+            properties:
+              stream: { type: string }
+              events: { type: integer, format: int64 }
+              bytes: { type: integer, format: int64, description: The size of their data. }
+              newest: { type: integer, format: int64, description: The id of the last event. }
+              newest_ts: { type: integer, format: int64 }
+        more: { type: boolean }
+        next: { type: string, description: Go on with this as after. }
     Error:
       type: object
       required: [code, message]

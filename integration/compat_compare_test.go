@@ -31,6 +31,10 @@ func (c comparer) differs(field string, want, got json.RawMessage) bool {
 		return true
 	case field == "data":
 		return string(want) != string(got)
+	case field == "features":
+		var wants, gots []string
+		return json.Unmarshal(want, &wants) != nil || json.Unmarshal(got, &gots) != nil ||
+			slices.ContainsFunc(wants, func(feature string) bool { return !slices.Contains(gots, feature) })
 	case want[0] == '{':
 		var wants, gots map[string]json.RawMessage
 		differs := json.Unmarshal(want, &wants) != nil || json.Unmarshal(got, &gots) != nil
@@ -72,6 +76,8 @@ func TestRecordedAnswersTolerateOnlyAddedFieldsAndVaryingValues(t *testing.T) {
 		{`[1000000000000001,"4-1000000000000001"]`, `[2000000000000002,"4-2000000000000002"]`, false},
 		{`[1000000000000001,"4-1000000000000001"]`, `[2000000000000002,"4-2000000000000003"]`, true},
 		{`{"ts":1000000000000001}`, `{"ts":1000000000001}`, true},
+		{`{"features":["sync"]}`, `{"features":["sync","new"]}`, false},
+		{`{"features":["sync"]}`, `{"features":["new"]}`, true},
 		{`{"more":false}`, `{}`, true},
 		{`{"id":1}`, `{"id":2}`, true},
 		{`{"id":1}`, `{"id":"1"}`, true},

@@ -128,6 +128,8 @@ type Identity struct {
 	Subscribe []string
 	// Publish allows both kinds of event, and Ephemeral only ephemeral ones.
 	Publish, Ephemeral []string
+	// Erase allows erasing a stream's events, whoever published them.
+	Erase []string
 	// ExpiresAt, unless zero, ends the client's connections. Clients then connect
 	// again by themselves, and [Config.Authenticate] decides anew.
 	ExpiresAt time.Time

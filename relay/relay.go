@@ -30,6 +30,9 @@ import (
 	"github.com/gapless-relay/gapless/store"
 )
 
+// The store asks its sink for these methods at run time, and would fall back in silence.
+var _ store.RemovalSink = (*fanout.Hub)(nil)
+
 // abortWait bounds the wait for handlers that were told to give up, should middleware hide their deadlines.
 const abortWait = time.Second
 
@@ -111,7 +114,7 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	if c.Authenticate != nil {
 		r.node.Auth.Login = func(request *http.Request) (auth.Identity, error) {
 			who, err := c.Authenticate(request)
-			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral}
+			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase}
 			return auth.Identity{Subject: who.Subject, Access: access, ExpiresAt: who.ExpiresAt}, err
 		}
 	}
@@ -176,8 +179,8 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	return r.node.Store.Start(ctx, r.node.Hub)
 }
 
-// Handler serves WebSocket at /v1/ws, HTTP at /v1/events, SSE at /v1/sse, the JavaScript
-// client at /v1/client.js, and /healthz and /readyz. To serve them under a prefix, wrap
+// Handler serves WebSocket at /v1/ws, HTTP at /v1/events and /v1/streams, SSE at /v1/sse,
+// the JavaScript client at /v1/client.js, and /healthz and /readyz. To serve them under a prefix, wrap
 // it in [http.StripPrefix], and give clients the address with that prefix.
 //
 // Middleware that wraps the ResponseWriter needs an Unwrap method, as [http.ResponseController] describes.

@@ -49,6 +49,7 @@ type tokenCmd struct {
 	Publish   []string `placeholder:"PATTERN" help:"Allow publishing both kinds of event here."`
 	Subscribe []string `placeholder:"PATTERN" help:"Allow reading these streams."`
 	Ephemeral []string `placeholder:"PATTERN" help:"Allow publishing only ephemeral events here."`
+	Erase     []string `placeholder:"PATTERN" help:"Allow erasing events from these streams. Nodes of v0.1.0 refuse such a token."`
 	TTL       duration `name:"ttl" default:"1h" help:"How long the token lasts."`
 }
 
@@ -62,14 +63,14 @@ func (c *tokenCmd) Run() error {
 	} else if time.Duration(c.TTL) < time.Second {
 		return usagef("--ttl is under a second, which a token cannot express; give 1s or more")
 	}
-	access := auth.Access{Publish: c.Publish, Subscribe: c.Subscribe, Ephemeral: c.Ephemeral}
+	access := auth.Access{Publish: c.Publish, Subscribe: c.Subscribe, Ephemeral: c.Ephemeral, Erase: c.Erase}
 	config := auth.Config{Secrets: c.secrets(), Issuer: c.JWTIssuer, Audience: c.JWTAudience, Claim: c.JWTClaim, Names: flagOf}
 	token, err := auth.Sign(config, c.Subject, access, time.Duration(c.TTL))
 	if err != nil {
 		return usagef("%v", err)
 	}
-	if len(c.Publish)+len(c.Subscribe)+len(c.Ephemeral) == 0 {
-		notef("warning: this token allows nothing; add --subscribe, --publish or --ephemeral")
+	if len(c.Publish)+len(c.Subscribe)+len(c.Ephemeral)+len(c.Erase) == 0 {
+		notef("warning: this token allows nothing; add --subscribe, --publish, --ephemeral or --erase")
 	}
 	_, err = fmt.Fprintln(stdout{}, token)
 	return err

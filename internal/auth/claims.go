@@ -24,6 +24,7 @@ type Access struct {
 	Publish   []string `json:"publish,omitempty"`
 	Subscribe []string `json:"subscribe,omitempty"`
 	Ephemeral []string `json:"ephemeral,omitempty"`
+	Erase     []string `json:"erase,omitempty"`
 }
 
 // claims finds each claim by its exact name, as RFC 7519 asks. Decoding into a

@@ -22,16 +22,16 @@ type Grant struct {
 	// Bytes is roughly the memory of its patterns.
 	Bytes int
 
-	publish, subscribe, ephemeral protocol.Patterns
+	publish, subscribe, ephemeral, erase protocol.Patterns
 }
 
 // allow takes lists of patterns, by the name of their right.
 func (g *Grant) allow(lists map[string][]string) (err error) {
-	rights := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral}
+	rights := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral, "erase": &g.erase}
 	for name, list := range lists {
 		right, known := rights[name]
 		if !known {
-			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe" and "ephemeral"`, name)
+			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral" and "erase"`, name)
 		}
 		if *right, err = protocol.ParsePatterns(list...); err != nil {
 			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
@@ -46,7 +46,7 @@ func (g *Grant) allow(lists map[string][]string) (err error) {
 // Everything is the grant of every client of a relay without tokens.
 func Everything() *Grant {
 	all, _ := protocol.ParsePatterns("*")
-	return &Grant{publish: all, subscribe: all}
+	return &Grant{publish: all, subscribe: all, erase: all}
 }
 
 // CanPublish returns nil if the grant allows such an event on the stream.
@@ -62,6 +62,33 @@ func (g *Grant) CanPublish(stream string, ephemeral bool) error {
 		claim += ` or "ephemeral"`
 	}
 	return protocol.CodeForbidden.Errorf("the token does not allow publishing to %q; get one that lists it under %s", stream, claim)
+}
+
+// CanErase returns nil if the grant allows erasing the stream's events.
+func (g *Grant) CanErase(stream string) error {
+	if g.erase.Match(stream) {
+		return nil
+	} else if g.FromLogin {
+		return protocol.CodeForbidden.Errorf("this user may not erase from %q; have the application allow it, and connect again", stream)
+	}
+	return protocol.CodeForbidden.Errorf(`the token does not allow erasing from %q; get one that lists it under "erase"`, stream)
+}
+
+// Readable returns the part of the patterns that the grant allows reading, or an error if there is none.
+func (g *Grant) Readable(patterns protocol.Patterns) (protocol.Patterns, error) {
+	// Two patterns either share no stream, or one lies inside the other.
+	var inside []string
+	for _, pair := range [][2]protocol.Patterns{{patterns, g.subscribe}, {g.subscribe, patterns}} {
+		for pattern := range pair[0].All() {
+			if pair[1].Match(pattern) {
+				inside = append(inside, pattern)
+			}
+		}
+	}
+	if len(inside) == 0 {
+		return protocol.Patterns{}, g.CanRead(patterns)
+	}
+	return protocol.ParsePatterns(inside...)
 }
 
 // CanRead returns nil if the grant allows every stream that the patterns could match.

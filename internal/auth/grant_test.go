@@ -25,7 +25,7 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 	pattern := rapid.OneOf(names, rapid.Map(names, func(name string) string { return name + ".*" }), rapid.SampledFrom([]string{"*", "a.*", "a."}))
 	patterns := rapid.SliceOfN(pattern, 0, 5)
 	rapid.Check(t, func(rt *rapid.T) {
-		access := Access{patterns.Draw(rt, "publish"), patterns.Draw(rt, "subscribe"), patterns.Draw(rt, "ephemeral")}
+		access := Access{patterns.Draw(rt, "publish"), patterns.Draw(rt, "subscribe"), patterns.Draw(rt, "ephemeral"), patterns.Draw(rt, "erase")}
 		token, err := Sign(Config{Secrets: []string{secret}}, "ann", access, time.Hour)
 		if err != nil {
 			rt.Fatal(err)
@@ -43,12 +43,21 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 			durable := naiveMatch(access.Publish, stream)
 			agree("publish "+stream, grant.CanPublish(stream, false), durable)
 			agree("ephemeral "+stream, grant.CanPublish(stream, true), durable || naiveMatch(access.Ephemeral, stream))
+			agree("erase "+stream, grant.CanErase(stream), naiveMatch(access.Erase, stream))
 		}
 		for _, wanted := range rapid.SliceOfN(rapid.SliceOfN(pattern, 1, 3), 10, 10).Draw(rt, "wanted") {
 			// No grant names "z", so it stands for every stream that a wildcard could bring.
 			leaks := slices.ContainsFunc(wanted, func(p string) bool { return !naiveMatch(access.Subscribe, strings.ReplaceAll(p, "*", "z")) })
 			parsed, _ := protocol.ParsePatterns(wanted...)
 			agree("read "+strings.Join(wanted, ","), grant.CanRead(parsed), !leaks)
+			readable, err := grant.Readable(parsed)
+			agree("list "+strings.Join(wanted, ","), err, readable.Len() > 0)
+			for _, p := range slices.Concat(wanted, access.Subscribe) {
+				stream := strings.ReplaceAll(p, "*", "z")
+				if want := naiveMatch(wanted, stream) && naiveMatch(access.Subscribe, stream); readable.Match(stream) != want {
+					rt.Fatalf("of %q, %s is listed: want %t", wanted, stream, want)
+				}
+			}
 		}
 	})
 }

@@ -1,7 +1,8 @@
-// Package httpapi serves the relay's plain HTTP routes: publishing, history and server-sent events.
+// Package httpapi serves the relay's plain HTTP routes: publishing, history, erasing, the list of streams, and server-sent events.
 package httpapi
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"time"
@@ -34,6 +35,16 @@ func (a *API) serveRequest(w http.ResponseWriter, r *http.Request, payloadBytes 
 	defer s.OnAbort(func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(a.abortGrace())) })()
 	if err := handle(timedWriter{w, s.Account()}, s); err != nil {
 		transport.WriteError(w, err)
+	}
+}
+
+// untilAbort returns a context for a wait on the database, which an aborted request must give up.
+func untilAbort(r *http.Request, s *session.Session) (ctx context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	stopWatching := s.OnAbort(cancel)
+	return ctx, func() {
+		stopWatching()
+		cancel()
 	}
 }
 

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/gapless-relay/gapless/internal/session"
@@ -16,21 +15,18 @@ const pageBytes = 256 << 10
 func (a *API) History(w http.ResponseWriter, r *http.Request) {
 	a.serveRequest(w, r, pageBytes, func(w http.ResponseWriter, s *session.Session) error {
 		p := readParams(r)
-		streams, q := p.streams(), protocol.Query{After: p.cursor(p.text("after")), Reverse: p.flag("reverse")}
+		streams, q := p.streams(), protocol.Query{After: p.cursor(p.text("after")), Reverse: p.flag("reverse"), SkipRemoved: p.flag("skip_removed")}
 		// "before" takes a whole cursor too, since that is what "next" is.
 		if before := p.cursor(p.text("before")); before != nil {
 			q.Before = &before.ID
 		}
-		if limit := p.number("limit", 1, protocol.MaxPageEvents); limit != nil {
-			q.Limit = int(*limit)
-		}
+		q.Limit = p.limit()
 		if p.err != nil {
 			return p.err
 		}
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		defer s.OnAbort(cancel)() // or it would go on waiting for the database
-		body, err := s.History(ctx, streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
+		ctx, stop := untilAbort(r, s)
+		defer stop()
+		body, _, err := s.History(ctx, streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
 		if err == nil {
 			transport.WriteBody(w, http.StatusOK, body)
 		}

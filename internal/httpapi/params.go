@@ -66,6 +66,19 @@ func (p *params) number(name string, least, most int64) *int64 {
 	return &n
 }
 
+// limit returns a page's size, or 0 for the default.
+func (p *params) limit() int {
+	if limit := p.number("limit", 1, protocol.MaxPageEvents); limit != nil {
+		return int(*limit)
+	}
+	return 0
+}
+
+// hasFeature looks in the comma-separated "features". Unknown ones are ignored.
+func (p *params) hasFeature(name string) bool {
+	return slices.Contains(strings.Split(strings.Join(p.values["features"], ","), ","), name)
+}
+
 func (p *params) flag(name string) bool {
 	text := cmp.Or(p.text(name), "false")
 	set, err := strconv.ParseBool(text)

@@ -60,6 +60,12 @@ func subscribe(ctx context.Context, r *http.Request, s *session.Session) error {
 		// event-source-polyfill resumes by adding lastEventId to its first URL.
 		After: p.cursor(cmp.Or(r.Header.Get("Last-Event-ID"), p.text("lastEventId"), p.text("after"))),
 		Last:  p.number("last", 0, protocol.MaxPageEvents),
+		// PROGRESS becomes a position, which every client understands.
+		Progress: true, Removal: p.hasFeature(protocol.FeatureRemoval), SkipRemoved: p.flag("skip_removed"),
+	}
+	// An EventSource cannot change its URL, so one that asked for what is kept still does when it resumes.
+	if p.text("after") == "" {
+		request.SkipUntilSynced = request.Last == nil && from == protocol.FromEarliest || request.Last != nil && *request.Last > 0
 	}
 	if p.err != nil {
 		return p.err
@@ -157,6 +163,9 @@ func (o *stream) encode(batch *session.Batch) error {
 			if d.Event.Cursor.ID > 0 {
 				o.id(d.Event.Cursor)
 			}
+			if d.Event.IsNotice() {
+				o.pending = append(o.pending, "event: erased\n"...)
+			}
 			// An event's JSON is always one line, so it cannot forge a field.
 			o.pending = append(o.pending, "data: "...)
 			if batch.Large == nil {
@@ -165,6 +174,8 @@ func (o *stream) encode(batch *session.Batch) error {
 		case d.Frame.Type == protocol.TypeClosed:
 			o.end(&protocol.Error{Code: d.Frame.Code, Message: d.Frame.Message})
 			return d.Frame.Code
+		case d.Frame.Type == protocol.TypeSkipped:
+			o.skipped(d.Frame.Cursor())
 		case d.Frame.Type == protocol.TypeSubscribed || d.Frame.Cursor() != o.cursor:
 			o.position(d.Frame.Cursor())
 		}

@@ -61,6 +61,11 @@ func (o *stream) position(cursor protocol.Cursor) {
 	o.pending = append(o.pending, "event: position\ndata:\n\n"...)
 }
 
+// skipped has no id, since kept events may follow that come before the position.
+func (o *stream) skipped(through protocol.Cursor) {
+	o.pending = fmt.Appendf(o.pending, "event: skipped\ndata: {\"id\":%d,\"ts\":%d}\n\n", through.ID, through.TS)
+}
+
 func (o *stream) retry(after time.Duration) {
 	o.pending = fmt.Appendf(o.pending, "retry: %d\n", after.Milliseconds())
 }

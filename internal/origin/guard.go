@@ -92,7 +92,7 @@ func answerPreflight(w http.ResponseWriter, r *http.Request) {
 	allowed := append([]string{"Authorization, Cache-Control, Content-Type, Last-Event-ID"}, r.Header.Values("Access-Control-Request-Headers")...)
 	header := w.Header()
 	header.Add("Vary", "Access-Control-Request-Headers")
-	header.Set("Access-Control-Allow-Methods", "GET, POST")
+	header.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
 	header.Set("Access-Control-Allow-Headers", strings.Join(allowed, ", "))
 	header.Set("Access-Control-Max-Age", "7200")
 	w.WriteHeader(http.StatusNoContent)

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -48,6 +50,9 @@ type Node struct {
 	stop         context.CancelCauseFunc
 	abort        context.CancelFunc
 	closeLog     closeLog
+	log          *slog.Logger
+	// failureLines limits the lines about requests that the database failed.
+	failureLines rate.Sometimes
 	// sessionClosed wakes AwaitIdle.
 	sessionClosed notify.Signal
 
@@ -63,6 +68,7 @@ type Node struct {
 func NewNode(log *slog.Logger) *Node {
 	n := &Node{
 		Metrics: metrics.NewRecorder(), closeLog: closeLog{log: log}, sessionClosed: notify.New(),
+		log: log, failureLines: rate.Sometimes{Interval: closeLinePause},
 		subjects: map[string]*subject{}, revoked: revocation.NewList(),
 	}
 	n.aborted, n.abort = context.WithCancel(context.Background())

@@ -30,12 +30,8 @@ type Replier interface {
 // taking the next would break their order. If the wait fails, the error is the
 // context's or [memory.ErrFull], and the connection must close.
 func (s *Session) Publish(ctx context.Context, f *protocol.Frame, replier Replier) error {
-	now := time.Now()
-	if wait := s.limiter.ReserveN(now, 1).DelayFrom(now); wait > 0 {
-		s.Flush()
-		if !notify.Sleep(ctx, wait) {
-			return ctx.Err()
-		}
+	if err := s.awaitRate(ctx); err != nil {
+		return err
 	}
 	ref, dataBytes, cost := f.Ref, len(f.Data), len(f.Data)+len(f.Stream)+len(f.Key)+EntryOverhead
 	if err := s.takeForPublish(ctx, cost); err != nil {
@@ -59,6 +55,18 @@ func (s *Session) Publish(ctx context.Context, f *protocol.Frame, replier Replie
 		s.publishEphemeral(entry, done)
 	} else {
 		s.unflushed = append(s.unflushed, store.Append{Entries: []store.Entry{entry}, Done: done})
+	}
+	return nil
+}
+
+// awaitRate counts one event against the publish rate, and waits until that allows it.
+func (s *Session) awaitRate(ctx context.Context) error {
+	now := time.Now()
+	if wait := s.limiter.ReserveN(now, 1).DelayFrom(now); wait > 0 {
+		s.Flush()
+		if !notify.Sleep(ctx, wait) {
+			return ctx.Err()
+		}
 	}
 	return nil
 }
@@ -148,7 +156,7 @@ func (s *Session) entry(f *protocol.Frame) (store.Entry, error) {
 			"data is %d bytes, over this relay's limit of %d; split it, or raise %s", len(f.Data), limit, s.node.Names.Of(setting.MaxEventSize))
 	}
 	if f.Ephemeral && f.Key != "" {
-		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leaveLocked out one of the two")
+		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leave out one of the two")
 	}
 	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data)}, nil
 }

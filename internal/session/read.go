@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -15,6 +16,9 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 	r.Earliest = from == protocol.FromEarliest
 	if !r.Earliest && from != "" && from != protocol.FromNow {
 		return protocol.CodeBadRequest.Errorf(`"from" is %.64q; use "now" or "earliest"`, from)
+	}
+	if err := s.checkSkip(r.SkipRemoved); err != nil {
+		return err
 	}
 	limits := s.node.Limits
 	subscriptions, patterns := s.feed.Load()
@@ -44,32 +48,43 @@ func (s *Session) UnsubscribeAll() { s.feed.Close() }
 
 // History fills in the query's patterns, reads one page, and has encode append it to
 // an empty buffer. The result's capacity counts under [memory.Answers], until the
-// caller gives it back or the session closes.
+// caller gives it back or the session closes. A caller that does not send it at once
+// must leave out what the watch reports by then.
 //
 // A page's size is known only once it is read, and room for the largest would be
 // held all through the wait for the database. So a page that finds no room is
 // dropped, and read again when there is some.
-func (s *Session) History(ctx context.Context, streams []string, q protocol.Query, encode func([]byte, *protocol.Page) []byte) (answer []byte, err error) {
+func (s *Session) History(
+	ctx context.Context, streams []string, q protocol.Query, encode func([]byte, *protocol.Page) []byte,
+) (answer []byte, erasures erasure.Watch, err error) {
 	if q.Patterns, err = s.readable(streams, s.node.Limits.MaxPatterns); err != nil {
-		return nil, err
+		return nil, erasures, err
+	} else if err := s.checkSkip(q.SkipRemoved); err != nil {
+		return nil, erasures, err
 	}
 	held := 0
 	defer func() { s.account.Add(memory.Answers, cap(answer)-held) }()
 	for {
+		erasures = s.node.Hub.WatchErasures()
 		page, err := s.node.Store.Page(ctx, q)
 		if err = s.unlessEnded(err); err != nil {
-			return nil, err
+			return nil, erasures, err
 		}
+		erased, complete := erasures.Advance()
+		if !complete {
+			continue
+		}
+		erased.Filter(&page)
 		// A page that has grown since its wait is let through, so that this ends.
 		size := encodedSize(&page)
 		if held == 0 && s.account.TryTake(memory.Answers, size) {
 			held = size
 		}
 		if held > 0 {
-			return encode(make([]byte, 0, size), &page), nil
+			return encode(make([]byte, 0, size), &page), erasures, nil
 		}
 		if err := s.Take(ctx, memory.Answers, size); err != nil {
-			return nil, err
+			return nil, erasures, err
 		}
 		held = size
 	}
@@ -80,6 +95,9 @@ func encodedSize(page *protocol.Page) int {
 	size := 192
 	for _, e := range page.Events {
 		size += e.Size()
+	}
+	for _, notice := range page.Erased {
+		size += notice.Size()
 	}
 	return size
 }
@@ -92,12 +110,16 @@ func (s *Session) unlessEnded(outcome error) error {
 	return outcome
 }
 
-func (s *Session) readable(streams []string, room int) (protocol.Patterns, error) {
+func (s *Session) parsePatterns(streams []string, room int) (protocol.Patterns, error) {
 	if len(streams) > room {
 		return protocol.Patterns{}, protocol.CodeTooMany.Errorf(
 			"that would pass the limit of %d patterns; use a prefix such as chat.* in place of many names", s.node.Limits.MaxPatterns)
 	}
-	patterns, err := protocol.ParsePatterns(streams...)
+	return protocol.ParsePatterns(streams...)
+}
+
+func (s *Session) readable(streams []string, room int) (protocol.Patterns, error) {
+	patterns, err := s.parsePatterns(streams, room)
 	if err != nil {
 		return patterns, err
 	}

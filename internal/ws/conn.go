@@ -47,6 +47,8 @@ type conn struct {
 
 	// Owned by the reader.
 	overflow fanout.Overflow
+	// removal is set if HELLO listed that feature.
+	removal bool
 	// credentials came with the upgrade. The token is kept only until HELLO, and the
 	// request only for an application's login.
 	credentials auth.Credentials

@@ -49,8 +49,9 @@ func (c *conn) hello(f *protocol.Frame, err error) {
 	default:
 		c.overflow = fanout.Repair
 	}
+	c.removal = slices.Contains(f.Features, protocol.FeatureRemoval)
 	c.replies.send(&protocol.Frame{
-		Type: protocol.TypeWelcome, Conn: c.id, Features: []string{protocol.FeatureSync}, Limits: &c.server.node.Limits,
+		Type: protocol.TypeWelcome, Conn: c.id, Features: c.server.node.Features(), Limits: &c.server.node.Limits,
 	})
 	c.heartbeat.Store(f.HeartbeatMS * int64(time.Millisecond))
 	c.authenticated.Store(true)

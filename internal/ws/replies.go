@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/protocol"
@@ -43,6 +44,32 @@ type message struct {
 	frames int
 	// sealed is set for a page, which would be copied if anything were added.
 	sealed bool
+	// erasures has the erases since a page of history was read.
+	erasures erasure.Watch
+}
+
+// encodeAlone makes a message of one frame, in a buffer that has room for the header.
+func encodeAlone(dst []byte, frame *protocol.Frame) []byte {
+	return frame.AppendJSON(append(dst[:headerBytes], ','))
+}
+
+// withoutErased returns the text to send now. Keeping each page's events beside its
+// text would double its memory, so the rare one that an erase overtakes is decoded again.
+func (m *message) withoutErased() []byte {
+	erased, complete := m.erasures.Advance()
+	if complete && len(erased) == 0 {
+		return m.text
+	}
+	text := make([]byte, 0, cap(m.text))
+	for frame, err := range protocol.Decode(m.text[headerBytes+len(","):]) {
+		if complete && err == nil {
+			erased.Filter(frame.Page)
+		} else {
+			frame = refusal(frame.Ref, protocol.CodeUnavailable.Errorf("this page waited, and may hold events that are erased by now; ask for it again"))
+		}
+		text = encodeAlone(text, frame)
+	}
+	return text
 }
 
 func newReplyQueue(limits protocol.Limits, account *memory.Account, due notify.Signal) *replyQueue {
@@ -125,10 +152,10 @@ func (q *replyQueue) sendIfIdle(frame *protocol.Frame) {
 }
 
 // sendPage takes a message of one frame, for which the account already holds room.
-func (q *replyQueue) sendPage(text []byte) {
+func (q *replyQueue) sendPage(text []byte, erasures erasure.Watch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.messages = append(q.messages, message{text: text, frames: 1, sealed: true})
+	q.messages = append(q.messages, message{text: text, frames: 1, sealed: true, erasures: erasures})
 	q.count, q.bytes = q.count+1, q.bytes+len(text)-headerBytes
 	q.due.Notify()
 }
@@ -165,13 +192,15 @@ func (q *replyQueue) flush(write func([]byte) error) error {
 		m := q.messages[0]
 		q.messages = slices.Delete(q.messages, 0, 1)
 		q.mu.Unlock()
-		err := q.account.Write(func() error { return write(m.text) })
-		q.account.Add(memory.Answers, -cap(m.text))
+		held, bytes, frames := cap(m.text), len(m.text)-headerBytes, m.frames
+		text := m.withoutErased()
+		err := q.account.Write(func() error { return write(text) })
+		q.account.Add(memory.Answers, -held)
 		q.mu.Lock()
 		if err != nil {
 			return err
 		}
-		q.count, q.bytes = q.count-m.frames, q.bytes-(len(m.text)-headerBytes)
+		q.count, q.bytes = q.count-frames, q.bytes-bytes
 		q.changed.Broadcast()
 	}
 	if len(q.messages) > 0 {

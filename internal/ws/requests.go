@@ -2,8 +2,10 @@ package ws
 
 import (
 	"errors"
+	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/protocol"
@@ -36,6 +38,10 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return c.subscribe(f)
 	case protocol.TypeHistory:
 		return c.history(f)
+	case protocol.TypeErase:
+		return c.erase(f)
+	case protocol.TypeStreams:
+		return c.streams(f)
 	case protocol.TypeSync:
 		c.session.Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
 	case protocol.TypeUnsubscribe:
@@ -48,7 +54,7 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return protocol.CodeBadRequest.Errorf("HELLO was already sent; it comes once, first")
 	default:
 		return protocol.CodeBadRequest.Errorf(
-			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, AUTH or HEARTBEAT", string(f.Type))
+			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, ERASE, STREAMS, AUTH or HEARTBEAT", string(f.Type))
 	}
 	return nil
 }
@@ -105,18 +111,40 @@ func (c *conn) subscribe(f *protocol.Frame) error {
 	c.awaitPublishes()
 	return c.session.Subscribe(c.ctx, f.Streams, f.From, fanout.Request{
 		ID: f.Sub, After: f.After, Last: f.Last, AsOf: c.asOf, Overflow: c.overflow, MaxBytes: f.MaxBytes,
+		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved,
 	})
 }
 
 func (c *conn) history(f *protocol.Frame) error {
 	c.awaitPublishes()
-	query := protocol.Query{After: f.After, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit)}
-	answer, err := c.session.History(c.ctx, f.Streams, query, func(dst []byte, page *protocol.Page) []byte {
-		frame := protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: page}
-		return frame.AppendJSON(append(dst[:headerBytes], ','))
+	query := protocol.Query{After: f.After, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit), SkipRemoved: f.SkipRemoved}
+	answer, erasures, err := c.session.History(c.ctx, f.Streams, query, func(dst []byte, page *protocol.Page) []byte {
+		return encodeAlone(dst, &protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: page})
 	})
 	if err == nil {
-		c.replies.sendPage(answer)
+		c.replies.sendPage(answer, erasures)
+	}
+	return err
+}
+
+// erase holds up the requests behind it, so that it covers the publishes before it and none after.
+func (c *conn) erase(f *protocol.Frame) error {
+	c.awaitPublishes()
+	if err := c.session.Erase(c.ctx, f.Stream, f.ID); err != nil {
+		return err
+	}
+	c.asOf = time.Now()
+	c.replies.send(&protocol.Frame{Type: protocol.TypeOK, Ref: f.Ref})
+	return nil
+}
+
+func (c *conn) streams(f *protocol.Frame) error {
+	c.awaitPublishes()
+	answer, err := c.session.Streams(c.ctx, f.Streams, f.AfterStream, int(f.Limit), func(dst []byte, list *protocol.StreamList) []byte {
+		return encodeAlone(dst, &protocol.Frame{Type: protocol.TypeStreamList, Ref: f.Ref, List: list})
+	})
+	if err == nil {
+		c.replies.sendPage(answer, erasure.Watch{})
 	}
 	return err
 }

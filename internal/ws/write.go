@@ -72,7 +72,11 @@ func encodeBatch(batch *session.Batch) []byte {
 			message = d.Frame.AppendJSON(message)
 			continue
 		}
-		message = append(strconv.AppendInt(append(message, `{"type":"EVENT","sub":`...), d.Sub, 10), ',')
+		start := `{"type":"EVENT","sub":`
+		if d.Event.IsNotice() {
+			start = `{"type":"ERASED","sub":`
+		}
+		message = append(strconv.AppendInt(append(message, start...), d.Sub, 10), ',')
 		if batch.Large == nil {
 			message = append(message, d.Event.JSON[1:]...)
 		}
