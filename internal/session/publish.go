@@ -148,7 +148,7 @@ func (s *Session) entry(f *protocol.Frame) (store.Entry, error) {
 			"data is %d bytes, over this relay's limit of %d; split it, or raise %s", len(f.Data), limit, s.node.Names.Of(setting.MaxEventSize))
 	}
 	if f.Ephemeral && f.Key != "" {
-		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leaveLocked out one of the two")
+		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leave out one of the two")
 	}
 	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data)}, nil
 }
