@@ -58,9 +58,11 @@ type Hub struct {
 	budget *memory.Budget
 
 	counters counters
-	// shedMu lets one goroutine at a time shed. It is taken before mu.
+	// shedMu lets one goroutine at a time shed, that is, drop queues and pages when
+	// memory is short. It is taken before mu.
 	shedMu sync.Mutex
-	// backfillLock is a channel, so that a wait for it can time out.
+	// backfillLock lets one goroutine at a time read older events into the ring. It is
+	// a channel, so that a wait for it can time out.
 	backfillLock chan struct{}
 
 	mu sync.Mutex

@@ -38,10 +38,12 @@ func (s *Store) runAppends(ctx context.Context) {
 
 // An appender commits one batch at a time. A call whose reply is lost may have
 // committed, and events without keys would be doubled by a plain retry. So it numbers
-// its calls, and the database answers a repeated one from the receipt that it kept.
+// its calls, and the database answers a repeated one from its row in gapless.receipts.
 type appender struct {
 	store *Store
-	seq   int64
+
+	// Owned by runAppends.
+	seq int64 // the number of the latest call
 	// probeRows is set from when an append has failed until a write works.
 	probeRows []*Entry
 }
@@ -73,6 +75,9 @@ func (a *appender) commit(ctx context.Context, batch []Append) error {
 	}
 }
 
+// An appendResult is the answer of gapless.append. If ts is valid, the rows were stored
+// at that time, directly after prev. Otherwise nothing was stored: takenRows lists the
+// rows whose keys are in use, counting from 1, and the other lists describe those keys' events.
 type appendResult struct {
 	prev                          protocol.Cursor
 	ts                            pgtype.Int8

@@ -22,7 +22,8 @@ const (
 
 var everything, _ = protocol.ParsePatterns("*")
 
-// A follower hands the log to the sink in order, with no event left out.
+// A follower hands the log to the [Sink], which in a relay is the hub, in order and
+// with no event left out.
 //
 // Events reach a node in two ways: its own appends, and those of other nodes and
 // of SQL. Delivering each as it is heard of would reorder them, and would lose
@@ -31,6 +32,7 @@ var everything, _ = protocol.ParsePatterns("*")
 // makes it read sooner. A batch of its own spares it the read if it directly
 // follows that id.
 type follower struct {
+	// Set by newFollower.
 	store *Store
 	own   chan ownBatch
 	due   notify.Signal

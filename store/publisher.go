@@ -69,6 +69,7 @@ func failAll(appends []Append, err error) {
 
 // An appendQueue collects what arrives while an append is in flight.
 type appendQueue struct {
+	// due wakes runAppends.
 	due notify.Signal
 
 	mu sync.Mutex

@@ -89,7 +89,7 @@ func (f *relayFlags) Validate() error {
 	return config.Validate()
 }
 
-// explicit keeps a flag's 0 from meaning the default, as it would to the library, which then refuses it.
+// explicit turns a flag's 0 into -1, which the library refuses. It would take 0 to mean the default.
 func explicit[T ~int | ~int64](value T) T { return cmp.Or(value, -1) }
 
 func (f *relayFlags) config() relay.Config {
@@ -99,7 +99,7 @@ func (f *relayFlags) config() relay.Config {
 		Retention:             time.Duration(f.Retention),
 		CloseOnOverflow:       f.Overflow == "close",
 		SyncedInterval:        time.Duration(explicit(f.SyncedInterval)),
-		Drain:                 max(time.Duration(f.Drain), time.Nanosecond),
+		Drain:                 max(time.Duration(f.Drain), time.Nanosecond), // 0 is valid here, and means no wait
 		SendBuffer:            int(explicit(f.SendBuffer)),
 		MaxEventSize:          int(explicit(f.MaxEventSize)),
 		MaxConnections:        explicit(f.MaxConnections),

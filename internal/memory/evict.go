@@ -21,7 +21,7 @@ func (a *Account) Write(write func() error) error {
 // Stalled reports whether the client is keeping a write, or the rest of a message, waiting.
 func (a *Account) Stalled() bool { return max(a.reading.elapsed(), a.writing.elapsed()) >= stallTime }
 
-// An usage is what an account holds beside the connection itself.
+// A usage is what an account holds beside the connection itself.
 type usage struct {
 	account *Account
 	// bytes includes an equal part of a shared event, whose serial is event.

@@ -39,7 +39,8 @@ func (s *Session) Ready() <-chan struct{} { return s.feed.Ready() }
 // NextBatch waits for memory, and takes what the feed has ready. Unless it fails,
 // [Batch.Write] must follow.
 func (s *Session) NextBatch(ctx context.Context) (Batch, error) {
-	// A large event waits where it can still be dropped, and leaves the reserve to small ones.
+	// Memory comes first, so that a large event waits in the send queue, where it can still
+	// be dropped. Asking for its full size leaves the budget's reserve to small writes.
 	taken := max(batchBytes, s.feed.NextSize())
 	if err := s.account.Take(ctx, memory.Writes, taken); err != nil {
 		return Batch{}, err

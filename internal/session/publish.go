@@ -69,9 +69,9 @@ func (s *Session) Flush() {
 	s.unflushed = nil
 }
 
-// AwaitRoom waits as a publish would while the session holds too much memory.
+// AwaitMemory waits as a publish would while the session holds too much memory.
 // It is for other requests, whose answers add to that.
-func (s *Session) AwaitRoom(ctx context.Context) error { return s.takeForPublish(ctx, 0) }
+func (s *Session) AwaitMemory(ctx context.Context) error { return s.takeForPublish(ctx, 0) }
 
 func (s *Session) takeForPublish(ctx context.Context, bytes int) error {
 	if s.account.TryTake(memory.Publishes, bytes) {
@@ -88,7 +88,8 @@ type Outcome struct {
 }
 
 // PublishAll queues the events of one HTTP request, all or none, and returns where the
-// outcome comes. It keeps nothing of the frames. Over the publish rate, it fails with a [RateError].
+// outcome comes. array says that the body was an array, even if of one event. It keeps
+// nothing of the frames. Over the publish rate, it fails with a [RateError].
 func (s *Session) PublishAll(frames []protocol.Frame, array bool) (<-chan Outcome, error) {
 	if err := s.AddToQuota(len(frames) * EntryOverhead); err != nil {
 		return nil, err

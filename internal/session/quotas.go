@@ -34,6 +34,7 @@ func (u *usage) remove(cost usage) {
 }
 
 // A subject is all the sessions with the same "sub", or all those with none.
+// Its name does not change, and the rest is guarded by the node's mu.
 type subject struct {
 	name     string
 	used     usage
@@ -119,7 +120,8 @@ func (s *Session) AddToQuota(bytes int) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	budget, held := n.Quotas.RequestBytes, s.subject.used.requestBytes
-	switch alone := held == s.cost.requestBytes; {
+	alone := held == s.cost.requestBytes // a subject's only request may pass its half
+	switch {
 	case n.used.requestBytes+bytes > budget:
 		n.Metrics.Refused(metrics.RefusedHTTPBudget)
 		return protocol.CodeRateLimited.Errorf("this node has too many HTTP requests in progress; try again, or raise %s", n.Names.Of(setting.HTTPBudget))

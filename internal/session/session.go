@@ -27,14 +27,15 @@ type Session struct {
 	// These do not change.
 	node      *Node
 	publisher *store.Publisher
-	feed      *fanout.Conn // nil for an HTTP request
+	feed      *fanout.Conn // its subscriptions and send queue; nil for an HTTP request
 	account   *memory.Account
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
 
 	// Guarded by node.mu. grant may be read without it, and is nil once access has ended.
+	// Only the goroutine that makes the requests sets subject and limiter, so it reads them freely.
 	grant   atomic.Pointer[auth.Grant]
-	cost    usage
+	cost    usage // what it counts against the quotas
 	subject *subject
 	limiter *rate.Limiter
 	expiry  *time.Timer
@@ -42,8 +43,8 @@ type Session struct {
 	joinedAt, grantedAt time.Time
 
 	// Owned by the goroutine that makes the requests.
-	grantBytes int // what the account holds for the grant
-	unflushed  []store.Append
+	grantBytes int            // what the account holds for the grant
+	unflushed  []store.Append // accepted by Publish, and waiting for Flush
 }
 
 var everything = auth.Everything()

@@ -50,10 +50,11 @@ type conn struct {
 	// credentials came with the upgrade. The token is kept only until HELLO, and the
 	// request only for an application's login.
 	credentials auth.Credentials
-	// asOf is when the message at hand was read, or later, when the publishes
-	// before its current request were answered. What was committed by then is history.
+	// asOf is the time that "now" means for the current request: the hub must first have
+	// every event committed by then. It is when the message was read, or, if the request
+	// waited for earlier publishes, when those were answered.
 	asOf time.Time
-	// published is set if a publish may be newer than asOf.
+	// published is set if a publish of this connection may commit after asOf.
 	published bool
 
 	mu sync.Mutex

@@ -9,7 +9,7 @@ import (
 
 const silentIntervals = 6
 
-// watch is the watchdog's round.
+// watch runs when the watchdog's timer fires. It closes a dead connection, or sets the timer again.
 func (c *conn) watch() {
 	if cause, dead := c.checkLiveness(); dead {
 		c.close(cause, timeoutGrace)

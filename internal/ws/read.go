@@ -67,7 +67,7 @@ func (c *conn) handleMessage(message []byte) {
 		}
 		// A publish waits for memory in the session. Any other frame waits here.
 		if err != nil || frame.Type != protocol.TypePublish {
-			if err := c.session.AwaitRoom(c.ctx); err != nil {
+			if err := c.session.AwaitMemory(c.ctx); err != nil {
 				c.close(closeReasonFor(err), closeGrace)
 				return
 			}

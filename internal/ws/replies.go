@@ -19,6 +19,7 @@ const messageBytes = 64 << 10
 // another bound. A request counts from when it is read until its answer is written.
 // At the limit the reader waits here, the socket fills, and TCP slows the client.
 type replyQueue struct {
+	// Set by newReplyQueue.
 	maxCount, maxBytes int
 	// account holds the capacity of each message, under [memory.Answers].
 	account *memory.Account
@@ -33,11 +34,13 @@ type replyQueue struct {
 	count, bytes int
 	unanswered   int // publishes with no answer yet
 	messages     []message
-	closed       bool
-	abandoned    bool
+	stopped      bool // by stopRequests
+	abandoned    bool // by abandon
 }
 
-// A message is room for a header, and then frames that each follow a comma.
+// A message is a WebSocket message that is being built, in a form that can be sent
+// without a copy. Its text is headerBytes of room for the header, and then frames that
+// each follow a comma. [conn.writeMessage] turns the first comma into the array's "[".
 type message struct {
 	text   []byte
 	frames int
@@ -61,10 +64,10 @@ func (q *replyQueue) awaitRoom(flush func()) bool {
 		flush()
 		q.mu.Lock()
 	}
-	for q.fullLocked() && !q.closed {
+	for q.fullLocked() && !q.stopped {
 		q.changed.Wait()
 	}
-	return !q.closed
+	return !q.stopped
 }
 
 func (q *replyQueue) fullLocked() bool { return q.count >= q.maxCount || q.bytes >= q.maxBytes }
@@ -73,10 +76,10 @@ func (q *replyQueue) fullLocked() bool { return q.count >= q.maxCount || q.bytes
 func (q *replyQueue) beginPublish(bytes int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.closed {
+	if !q.stopped {
 		q.unanswered, q.count, q.bytes = q.unanswered+1, q.count+1, q.bytes+bytes
 	}
-	return !q.closed
+	return !q.stopped
 }
 
 // finishPublish queues the answer, unless that is nil.
@@ -95,7 +98,7 @@ func (q *replyQueue) finishPublish(bytes int, answer *protocol.Frame) {
 // awaitPublishes waits until every publish has its answer.
 func (q *replyQueue) awaitPublishes() { q.awaitPublishesOr(func() bool { return false }) }
 
-func (q *replyQueue) awaitPublishesOrStop() { q.awaitPublishesOr(func() bool { return q.closed }) }
+func (q *replyQueue) awaitPublishesOrStop() { q.awaitPublishesOr(func() bool { return q.stopped }) }
 
 func (q *replyQueue) awaitPublishesOrAbandon() {
 	q.awaitPublishesOr(func() bool { return q.abandoned })
@@ -119,7 +122,7 @@ func (q *replyQueue) send(answer *protocol.Frame) {
 func (q *replyQueue) sendIfIdle(frame *protocol.Frame) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.messages) == 0 && !q.closed {
+	if len(q.messages) == 0 && !q.stopped {
 		q.addLocked(frame)
 	}
 }
@@ -144,9 +147,10 @@ func (q *replyQueue) addLocked(frame *protocol.Frame) {
 	q.account.Add(memory.Answers, cap(last.text)-held)
 	q.count, q.bytes = q.count+1, q.bytes+len(last.text)-before
 	if before > headerBytes && len(last.text) >= messageBytes {
-		overflow := message{text: append(make([]byte, headerBytes), last.text[before:]...), frames: 1}
+		// The frame has made the message too long, so it moves to a new one.
+		next := message{text: append(make([]byte, headerBytes), last.text[before:]...), frames: 1}
 		last.text = last.text[:before]
-		q.pushLocked(overflow)
+		q.pushLocked(next)
 	} else {
 		last.frames++
 	}
@@ -157,8 +161,8 @@ func (q *replyQueue) pushLocked(m message) {
 	q.account.Add(memory.Answers, cap(m.text))
 }
 
-// flush passes the messages that are waiting now to write, and makes room for more.
-func (q *replyQueue) flush(write func([]byte) error) error {
+// writeWaiting passes the messages that are waiting now to write, and makes room for more.
+func (q *replyQueue) writeWaiting(write func([]byte) error) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for n := len(q.messages); n > 0 && len(q.messages) > 0; n-- {
@@ -194,7 +198,7 @@ func (q *replyQueue) discard() {
 func (q *replyQueue) stopRequests() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.closed = true
+	q.stopped = true
 	q.changed.Broadcast()
 }
 

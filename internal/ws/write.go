@@ -16,7 +16,7 @@ func (c *conn) write() error {
 		var err error
 		select {
 		case <-c.socket.due:
-			err = cmp.Or(c.socket.writeControl(), c.replies.flush(c.writeMessage))
+			err = cmp.Or(c.socket.writeControl(), c.replies.writeWaiting(c.writeMessage))
 		case <-c.session.Ready():
 			err = c.writeDeliveries()
 		}
@@ -27,7 +27,7 @@ func (c *conn) write() error {
 	return c.writeClosing()
 }
 
-// writeMessage takes room for a header, and then frames that each follow a comma.
+// writeMessage sends text that is laid out as in a [message], as one JSON array.
 func (c *conn) writeMessage(message []byte) error {
 	message[headerBytes] = '['
 	return c.socket.writeFrame(opText, append(message, ']'))
@@ -35,7 +35,7 @@ func (c *conn) writeMessage(message []byte) error {
 
 func (c *conn) writeDeliveries() error {
 	// WELCOME must not be overtaken by the frames of a SUBSCRIBE sent with HELLO.
-	if err := c.replies.flush(c.writeMessage); err != nil {
+	if err := c.replies.writeWaiting(c.writeMessage); err != nil {
 		return err
 	}
 	batch, err := c.session.NextBatch(c.ctx)
@@ -56,14 +56,15 @@ func (c *conn) writeDeliveries() error {
 		return err
 	}
 	if c.session.Context().Err() != nil {
-		c.sessionEnded() // its code beats that of the feed, which it has closed
+		c.sessionEnded() // the session has closed its feed, so the client is told the session's reason
 	} else if ended := batch.Ended; ended != nil {
 		c.close(closeReason{protocol.CloseTryAgain, session.CloseReason(ended), ended.Error()}, closeGrace)
 	}
 	return nil
 }
 
-// encodeBatch returns one message. It leaves out the fields of a large event.
+// encodeBatch returns the text of one [message]. An event's shared JSON goes in without
+// its "{", after the type and the subscription. A large event's is left for the caller to send.
 func encodeBatch(batch *session.Batch) []byte {
 	message := batch.Buffer()[:headerBytes]
 	for _, d := range batch.Deliveries() {
@@ -92,7 +93,7 @@ func (c *conn) writeClosing() error {
 		return context.Cause(c.ctx)
 	}
 	c.replies.awaitPublishesOrAbandon()
-	if err := c.replies.flush(c.writeMessage); err != nil {
+	if err := c.replies.writeWaiting(c.writeMessage); err != nil {
 		return err
 	}
 	if err := c.socket.writeClose(uint16(cause.code), cause.reason); err != nil {
