@@ -61,9 +61,11 @@ type Hub struct {
 	counters counters
 	// erasures is added to under mu.
 	erasures *erasure.List
-	// shedMu lets one goroutine at a time shed. It is taken before mu.
+	// shedMu lets one goroutine at a time shed, that is, drop queues and pages when
+	// memory is short. It is taken before mu.
 	shedMu sync.Mutex
-	// backfillLock is a channel, so that a wait for it can time out.
+	// backfillLock lets one goroutine at a time read older events into the ring. It is
+	// a channel, so that a wait for it can time out.
 	backfillLock chan struct{}
 
 	mu sync.Mutex
