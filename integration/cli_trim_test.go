@@ -17,7 +17,7 @@ func TestTrimBeyondTheHeadIsRefusedOnlyAtATerminal(t *testing.T) {
 	conn := harness.Connect(t, databaseURL)
 	addTen := func() {
 		harness.ExecSQL(t, conn, "SELECT gapless.publish('a', '1') FROM generate_series(1, 10)")
-		harness.ExecSQL(t, conn, "CALL gapless.drain(10, 1000)")
+		harness.ExecSQL(t, conn, "CALL gapless.drain_next(10, 1000, NULL, NULL, 0, 0)")
 	}
 	keyboard, terminal, err := pty.Open()
 	if err != nil {

@@ -104,7 +104,7 @@ func churn(t *testing.T, relay *harness.Relay, waves int) {
 			leave()
 		}
 		// Or the ring of recent events would hold them, as it should.
-		harness.ExecSQL(t, admin, "CALL gapless.trim($1, NULL, 1000)", head)
+		harness.ExecSQL(t, admin, "CALL gapless.trim_log($1, 1000)", head)
 	}
 }
 

@@ -43,8 +43,8 @@ func TestStatusDescribesTheLogToTheOwnerAndTheRelay(t *testing.T) {
 	wantExit(t, harness.Run(t, "status", "--database-url", database), 0, "Head            0\n", "empty", "Notifications   arrive", "Remedy: ")
 
 	harness.ExecSQL(t, admin, "SELECT gapless.publish('a', n::text, key => least(n, 3)::text) FROM generate_series(1, 4) n")
-	harness.ExecSQL(t, admin, "CALL gapless.drain(100, 1000)")
-	harness.ExecSQL(t, admin, "CALL gapless.trim(1, NULL, 100)")
+	harness.ExecSQL(t, admin, "CALL gapless.drain_next(100, 1000, NULL, NULL, 0, 0)")
+	harness.ExecSQL(t, admin, "CALL gapless.trim_log(1, 100)")
 	harness.ExecSQL(t, admin, "SELECT gapless.publish('a', '5'); UPDATE gapless.outbox SET published_at = now() - interval '1 hour'")
 	harness.ExecSQL(t, admin, "ALTER ROLE "+pgx.Identifier{role.name}.Sanitize()+" SET statement_timeout = '9s'")
 	ts, version := harness.SelectOne[int64](t, admin, "SELECT max(ts) FROM gapless.log"), harness.SelectOne[int64](t, admin, "SELECT version FROM gapless.schema_version()")

@@ -14,16 +14,22 @@ type roleKind struct {
 var relayKind = roleKind{
 	name: "relay",
 	routines: []string{
-		"schema_version", "status", "begin_write", "append", "append_rows", "try_append", "try_rows", "page", "trim", "trim_rows",
-		"drain_next", "outbox_next", "outbox_move", "outbox_missed", "outbox_adopt", "watermark_fits", "server_start", "micros",
+		"schema_version", "status", "begin_write", "append_events", "append_rows", "try_append", "try_rows", "read_page",
+		"drain_next", "outbox_next", "outbox_take", "outbox_missed", "outbox_adopt", "watermark_fits", "server_start", "micros",
 		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after", "revoke_tokens",
+		"upgrade_finished", "begin_removal", "trim_log", "raise_floor", "upkeep_due", "upkeep", "upkeep_step",
+		"list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
 		// Nodes of v0.1.0 call these.
-		"outbox_since", "drain", "drain_rows", "revocations_since",
+		"append", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
 }
 
 var appKind = roleKind{
-	name:     "app",
-	routines: []string{"schema_version", "cursor", "publish", "revoke"},
-	tables:   map[string][]string{"events": {"SELECT"}, "rejected": {"SELECT", "DELETE"}},
+	name: "app",
+	routines: []string{
+		"schema_version", "cursor", "publish", "revoke", "erase", "set_retention", "unset_retention",
+		// The commands "erase" and "retention" call these.
+		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
+	},
+	tables: map[string][]string{"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "rejected": {"SELECT", "DELETE"}},
 }

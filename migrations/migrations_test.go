@@ -135,7 +135,7 @@ func TestConcurrentUpsApplyEachStepOnce(t *testing.T) {
 func TestDownRefusesToDestroyEventsUnlessForced(t *testing.T) {
 	d := newDatabase(t)
 	d.up(Roles{})
-	for _, step := range []string{`SELECT gapless.publish('a', '1')`, `CALL gapless.drain(10, 1000)`} {
+	for _, step := range []string{`SELECT gapless.publish('a', '1')`, `CALL gapless.drain_next(10, 1000, NULL, NULL, 0, 0)`} {
 		d.exec(step)
 		if _, err := Down(t.Context(), d.url, false); !errors.Is(err, ErrHasEvents) {
 			t.Fatalf("after %s: %v", step, err)
@@ -226,8 +226,8 @@ func TestRolesGetWhatTheyNeedWithoutASuperuser(t *testing.T) {
 	}
 	forApp := []string{`SELECT gapless.publish('a', '1')`, `SELECT gapless.cursor()`, `TABLE gapless.events`, `TABLE gapless.rejected`}
 	forRelay := []string{
-		`CALL gapless.append(1, 1, '{a}', '{k}', '{s}', '{1}')`, `CALL gapless.drain(10, 1000)`, `CALL gapless.trim(1, NULL, 10)`,
-		`SELECT gapless.page('{a}', '{b.}', NULL, NULL, false, 10, 1000)`, `SELECT gapless.channel()`, `SELECT gapless.broadcast('{x}')`,
+		`CALL gapless.append_events(1, 1, '{a}', '{k}', '{s}', '{1}')`, `CALL gapless.drain_next(10, 1000, NULL, NULL, 0, 0)`, `CALL gapless.trim_log(1, 10)`,
+		`SELECT gapless.read_page('{a}', '{b.}', NULL, NULL, NULL, false, 10, 1000)`, `SELECT gapless.channel()`, `SELECT gapless.broadcast('{x}')`,
 	}
 	for _, sql := range forApp {
 		app.exec(sql)

@@ -74,7 +74,7 @@ func refuseIfNodeLosesRights(ctx context.Context, tx pgx.Tx) error {
 		SELECT usename FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'gapless' AND pid <> pg_backend_pid()
 			AND NOT EXISTS (
 				SELECT FROM pg_proc, aclexplode(proacl)
-				WHERE oid = 'gapless.append'::regproc AND grantee <> 0 AND pg_has_role(usesysid, grantee, 'MEMBER'))`).Scan(&role)
+				WHERE oid = 'gapless.append_rows'::regproc AND grantee <> 0 AND pg_has_role(usesysid, grantee, 'MEMBER'))`).Scan(&role)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	} else if err != nil {

@@ -44,6 +44,12 @@ func UpConfig(ctx context.Context, database *pgxpool.Config, roles Roles) (Chang
 		if change.Steps, err = apply(ctx, tx, change.From); err != nil {
 			return change, err
 		}
+		// No node of v0.1.0 can be running on a schema that is new, or has no rows.
+		if change.From == 0 || change.Repaired {
+			if err := finish(ctx, tx); err != nil {
+				return change, err
+			}
+		}
 		// A later release's roles need rights that this one does not know.
 		if change.To == latest() {
 			if change.Revoked, err = revokeUnwanted(ctx, tx, named); err != nil {
@@ -61,7 +67,7 @@ func UpConfig(ctx context.Context, database *pgxpool.Config, roles Roles) (Chang
 }
 
 // alteredTables are those of v0.1.0 that later migrations lock.
-var alteredTables = []string{"gapless.outbox", "gapless.revocations"}
+var alteredTables = []string{"gapless.outbox", "gapless.revocations", "gapless.log"}
 
 func apply(ctx context.Context, tx pgx.Tx, from int64) (applied []string, err error) {
 	if from >= latest() {

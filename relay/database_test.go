@@ -83,7 +83,7 @@ func TestEveryConnectionHasTheApplicationsTLSAndBeforeConnect(t *testing.T) {
 	client := startApp(t, relay.Config{Database: config, Migrate: true, NoAuth: true, Drain: time.Millisecond}).dial("")
 	_, err := client.PublishAsync(bounded(t), "a", lostOnTheWay) // which brings the watchdog
 	check(t, err)
-	for who, text := range map[string]string{"migration": "CREATE FUNCTION", "pool": "gapless.append(", "listener": "LISTEN", "watchdog": "'ClientWrite'"} {
+	for who, text := range map[string]string{"migration": "CREATE FUNCTION", "pool": "gapless.append_events(", "listener": "LISTEN", "watchdog": "'ClientWrite'"} {
 		eventually(t, "a statement of the "+who, func() bool { return strings.Contains(sent.String(), text) })
 	}
 	if strings.Contains(sent.String(), missing) {

@@ -89,7 +89,7 @@ func (a *appender) call(ctx context.Context, rows []*Entry) (r appendResult, err
 	s, began := a.store, time.Now()
 	a.seq++
 	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
-		SQL:  `CALL gapless.append($1, $2, $3, $4, $5, $6)`,
+		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6)`,
 		Args: append([]any{s.node, a.seq}, columns(rows)...),
 		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.takenRows, &r.takenIDs, &r.takenTSs, &r.takenDigests},
 	})

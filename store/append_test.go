@@ -183,7 +183,7 @@ func TestARepeatedCallStoresNothingAndALateOneIsRefused(t *testing.T) {
 	equal(t, "the same answer", reflect.DeepEqual(call(1, "1"), first), true)
 	call(3, "3")
 	for seq := 1; seq <= 2; seq++ {
-		err := d.try(`CALL gapless.append($1, $2, '{a}', '{""}', '{""}', '{9}')`, s.node, seq)
+		err := d.try(`CALL gapless.append_events($1, $2, '{a}', '{""}', '{""}', '{9}')`, s.node, seq)
 		equal(t, "refused as late", err != nil && strings.Contains(err.Error(), "delayed"), true)
 	}
 	equal(t, "log", d.stored(), "1 2 3")

@@ -40,7 +40,9 @@ type follower struct {
 	stopped chan struct{}
 
 	// Owned by run.
-	sink        Sink
+	sink RemovalSink
+	// removed is the highest id that the sink knows retention to have removed.
+	removed     int64
 	head, floor protocol.Cursor
 	// target is the database's head as of targetAt, which the sink has yet to reach.
 	target     int64
@@ -94,10 +96,15 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r pageResult // an empty page, for the log's bounds
-	if err := f.store.lanes.follow.Run(ctx, outageLimit, r.query(protocol.Query{Before: new(int64)})); err != nil {
+	var seen survey
+	if err := f.store.lanes.follow.Run(ctx, outageLimit, seen.addTo(r.query(protocol.Query{Before: new(int64)}))); err != nil {
 		return err
 	}
-	f.sink = sink
+	f.store.health.measure(func(figures *Health) { figures.Upgraded = seen.upgraded })
+	var ok bool
+	if f.sink, ok = sink.(RemovalSink); !ok {
+		f.sink = plainSink{sink}
+	}
 	f.reset(r)
 	f.due.Notify()
 	return nil
@@ -105,7 +112,9 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 
 func (f *follower) reset(r pageResult) {
 	f.head, f.floor, f.targetAt = r.head, r.floor, time.Time{}
+	f.removed = r.removedID
 	f.sink.Reset(f.head, f.floor)
+	f.sink.NoteRemoved(f.removed)
 }
 
 // offer passes on events that this node has just committed after prev.
@@ -140,17 +149,30 @@ func (f *follower) run(ctx context.Context) {
 
 func (f *follower) deliverOwn(batch ownBatch) {
 	if batch.prev == f.head {
-		f.deliver(batch.events)
+		f.deliver(protocol.Page{Events: batch.events, Next: batch.events[len(batch.events)-1].Cursor()})
 	} else {
 		// Another node came between, a poll was quicker, or the log was rewound.
 		f.due.Notify()
 	}
 }
 
-func (f *follower) deliver(events []protocol.Event) {
-	if len(events) > 0 {
-		f.head = events[len(events)-1].Cursor()
-		f.sink.Deliver(events)
+func (f *follower) deliver(page protocol.Page) {
+	if page.Next.ID > f.head.ID {
+		f.head = page.Next
+		f.sink.DeliverPage(page)
+	}
+}
+
+// A plainSink tells a sink that knows nothing of removal as much as it can take.
+type plainSink struct{ Sink }
+
+func (plainSink) NoteRemoved(int64) {}
+
+func (s plainSink) DeliverPage(page protocol.Page) {
+	if page.Skipped {
+		s.RaiseFloor(page.Next)
+	} else if len(page.Events) > 0 {
+		s.Deliver(page.Events)
 	}
 }
 
@@ -160,6 +182,14 @@ type survey struct {
 	now        time.Time
 	holders    []int64
 	queueUsage float64
+	upgraded   bool
+}
+
+// addTo makes the query of a page take the survey too.
+func (s *survey) addTo(q pgpool.Query) pgpool.Query {
+	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), gapless.upgrade_finished(), " + pageSQL
+	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded}, q.Into...)
+	return q
 }
 
 // poll reads one page past the head. It waits for as long as the answer takes,
@@ -170,8 +200,7 @@ func (f *follower) poll(ctx context.Context) {
 	q := r.query(protocol.Query{Patterns: everything, After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
-		q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), " + pageSQL
-		q.Into = append([]any{&seen.now, &seen.holders, &seen.queueUsage}, q.Into...)
+		q = seen.addTo(q)
 	}
 	_, err := s.lanes.follow.RunUntil(ctx, q, func(silence time.Duration) bool {
 		if silence >= pgpool.Silence {
@@ -197,7 +226,7 @@ func (f *follower) poll(ctx context.Context) {
 		f.surveyedAt = began
 		s.peers.noteSurvey(began, seen.holders)
 		s.noteLogAhead(aheadOf(seen.now, r.head))
-		s.health.measure(func(figures *Health) { figures.QueueUsage = seen.queueUsage })
+		s.health.measure(func(figures *Health) { figures.QueueUsage, figures.Upgraded = seen.queueUsage, seen.upgraded })
 	}
 	f.noteProgress(began, r.head.ID)
 }
@@ -229,7 +258,14 @@ func (f *follower) apply(r pageResult) {
 		}
 		f.sink.RaiseFloor(f.floor)
 	}
-	f.deliver(r.events())
+	page := r.page()
+	// A loss further on concerns this page only if the page has a hole.
+	page.Skipped = page.Skipped && page.Next.ID-f.head.ID > int64(len(page.Events)+len(page.Erased))
+	f.deliver(page)
+	if r.removedID > f.removed {
+		f.removed = r.removedID
+		f.sink.NoteRemoved(f.removed)
+	}
 	if r.more {
 		f.due.Notify()
 	}

@@ -107,8 +107,7 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	}
 	o.head = 0
 	if taken > 0 {
-		s.follower.due.Notify()
-		s.hintDue.Notify()
+		s.noteAppended()
 		o.due.Notify()
 	}
 	switch {

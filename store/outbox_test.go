@@ -13,7 +13,7 @@ func TestTheOutboxKeepsOrderAndJudgesKeys(t *testing.T) {
 	for _, batchBytes := range []int{1, 1 << 20} { // a drain for each row, and one for all
 		t.Run(fmt.Sprint(batchBytes), func(t *testing.T) {
 			d := newDatabase(t)
-			d.exec(`CALL gapless.append(1, 1, '{a}', '{old}', '{""}', '{[0]}')`)
+			d.exec(`CALL gapless.append_events(1, 1, '{a}', '{old}', '{""}', '{[0]}')`)
 			d.exec(`SELECT gapless.publish('a', '[ 0 ]', key => 'old');
 				SELECT gapless.publish('a', '91', key => 'old');
 				SELECT gapless.publish('a', '1'::json, key => 'new');
@@ -49,7 +49,7 @@ func TestAnEmptyOutboxTakesNoTurnFromPublishers(t *testing.T) {
 	d := newDatabase(t)
 	d.session().exec(`BEGIN; SELECT gapless.lock_head()`)
 	d.exec(`SET lock_timeout = '10ms'`)
-	d.exec(`CALL gapless.drain(10, 1000)`)
+	d.exec(`CALL gapless.drain_next(10, 1000, NULL, NULL, 0, 0)`)
 }
 
 func TestSQLJudgesNamesAndKeysAsTheProtocolDoes(t *testing.T) {

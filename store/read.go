@@ -1,9 +1,9 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"math/bits"
 	"slices"
 	"strings"
@@ -22,7 +22,7 @@ const (
 
 // Page reads one page of history, for a bounded amount of work. It fails with
 // [protocol.CodeCursorExpired] or [protocol.CodeCursorInvalid] if the log does
-// not continue from q.After. Reads queue, and small ones do not wait behind large.
+// not continue from q.After, or retention has removed a match after it. Reads queue, and small ones do not wait behind large.
 func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, error) {
 	var r pageResult
 	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
@@ -32,37 +32,41 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 		if err := q.After.Check(r.floor, r.head, r.afterTS.Int64); err != nil {
 			return protocol.Page{}, err
 		}
+		if r.lostID.Valid && !q.SkipRemoved && !q.Reverse {
+			return protocol.Page{}, r.expired(*q.After)
+		}
 	}
-	return protocol.Page{Events: r.events(), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64}}, nil
+	return r.page(), nil
 }
 
-// A pageResult is what gapless.page saw in one snapshot.
+// A pageResult is what gapless.read_page saw in one snapshot.
 type pageResult struct {
 	head, floor     protocol.Cursor
 	afterTS, nextTS pgtype.Int8
 	nextID          int64
 	more            bool
-	ids, tss        []int64
-	// These have a line for each event. No valid text holds a line break.
-	streams, senders pgtype.Text
-	datas            []byte
+	// removedID is the highest id that retention has removed from any stream. lostID is the
+	// highest that it may have removed from the matches, under lostRule.
+	removedID      int64
+	lostID, lostTS pgtype.Int8
+	lostRule       pgtype.Text
+
+	// These describe the rows, in order. Each kind of text is joined into one.
+	ids, tss                                  []int64
+	streamLengths, senderLengths, dataLengths []int32
+	streams, senders                          pgtype.Text
+	datas                                     []byte
+	// notices has the ids of the rows that are notices, and erased of those that only wait to be deleted.
+	notices, erased []int64
 }
 
-const pageSQL = `head_id, head_ts, floor_id, floor_ts, after_ts, next_id, next_ts, more, ids, tss, streams, senders, datas
-	FROM gapless.page($1, $2, $3, $4, $5, $6, $7)`
+const pageSQL = `* FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8)`
 
 func (r *pageResult) query(q protocol.Query) pgpool.Query {
-	names, prefixes := []string{}, []string{}
-	for pattern := range q.Patterns.All() {
-		if prefix, wild := strings.CutSuffix(pattern, "*"); wild {
-			prefixes = append(prefixes, prefix)
-		} else {
-			names = append(names, pattern)
-		}
-	}
-	var after, before *int64
+	names, prefixes := q.Patterns.Split()
+	var after, afterTS, before *int64
 	if q.After != nil {
-		after = new(q.After.ID)
+		after, afterTS = new(q.After.ID), new(q.After.TS)
 	}
 	if q.Before != nil {
 		before = new(*q.Before)
@@ -70,10 +74,11 @@ func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	limit := cmp.Or(q.Limit, defaultPageEvents)
 	return pgpool.Query{
 		SQL:  "SELECT " + pageSQL,
-		Args: []any{names, prefixes, after, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes)},
+		Args: []any{names, prefixes, after, afterTS, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes)},
 		Into: []any{
-			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.nextID, &r.nextTS, &r.more,
-			&r.ids, &r.tss, &r.streams, &r.senders, &r.datas,
+			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.removedID, &r.lostID, &r.lostTS, &r.lostRule,
+			&r.nextID, &r.nextTS, &r.more, &r.ids, &r.tss, &r.notices, &r.erased,
+			&r.streamLengths, &r.senderLengths, &r.dataLengths, &r.streams, &r.senders, &r.datas,
 		},
 		// A page costs more with each pattern, and with each event.
 		Class: 100*magnitude(len(names)+len(prefixes)) + magnitude(limit),
@@ -83,16 +88,42 @@ func (r *pageResult) query(q protocol.Query) pgpool.Query {
 // magnitude grows by one each time that n is four times as large.
 func magnitude(n int) int { return (bits.Len(uint(n)) + 1) / 2 }
 
-func (r *pageResult) events() []protocol.Event {
-	events := make([]protocol.Event, len(r.ids))
-	streams, senders, datas := r.streams.String, r.senders.String, r.datas
-	for i := range events {
-		e := &events[i]
-		e.ID, e.TS = r.ids[i], r.tss[i]
-		e.Stream, streams, _ = strings.Cut(streams, "\n")
-		e.From, senders, _ = strings.Cut(senders, "\n")
-		e.Data, datas, _ = bytes.Cut(datas, []byte("\n"))
-		e.Data = slices.Clip(e.Data)
+func (r *pageResult) expired(cursor protocol.Cursor) error {
+	rule := "the relay's retention"
+	if r.lostRule.String != "" {
+		rule = "the retention rule for " + r.lostRule.String
 	}
-	return events
+	return protocol.CodeCursorExpired.Errorf("cursor %v is too old: %s has removed matching events, up to %d; "+
+		"load the current state again and subscribe from there, or ask to skip what was removed", cursor, rule, r.lostID.Int64)
+}
+
+func (r *pageResult) page() protocol.Page {
+	page := protocol.Page{
+		Events: make([]protocol.Event, 0, len(r.ids)), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64},
+		Skipped: r.lostID.Valid, SkippedThrough: protocol.Cursor{ID: r.lostID.Int64, TS: r.lostTS.Int64},
+	}
+	streams, senders, datas, notices, erased := r.streams.String, r.senders.String, r.datas, r.notices, r.erased
+	for i, id := range r.ids {
+		e := protocol.Event{ID: id, TS: r.tss[i], Stream: streams[:r.streamLengths[i]], From: senders[:r.senderLengths[i]], Data: slices.Clip(datas[:r.dataLengths[i]])}
+		streams, senders, datas = streams[len(e.Stream):], senders[len(e.From):], datas[len(e.Data):]
+		switch isNotice := takeFirst(&notices, id); {
+		case takeFirst(&erased, id):
+		case isNotice:
+			notice := protocol.Erasure{ID: id, TS: e.TS, Stream: strings.Clone(e.Stream)}
+			_ = json.Unmarshal(e.Data, &notice) // the schema wrote it
+			page.Erased = append(page.Erased, notice)
+		default:
+			page.Events = append(page.Events, e)
+		}
+	}
+	return page
+}
+
+// takeFirst removes the id if the list starts with it, and reports whether it did.
+func takeFirst(ids *[]int64, id int64) bool {
+	found := len(*ids) > 0 && (*ids)[0] == id
+	if found {
+		*ids = (*ids)[1:]
+	}
+	return found
 }

@@ -153,7 +153,6 @@ func TestRetentionKeepsWhatIsYoungEnough(t *testing.T) {
 	d := newDatabase(t)
 	d.exec(`INSERT INTO gapless.log (id, ts, stream, data)
 		SELECT id, gapless.micros(now() - (5 - id) * interval '1 hour'), 'a', id FROM generate_series(1, 4) id`)
-	_, _, err := d.open(Config{}).trim(t.Context(), nil, new(150*time.Minute), nil)
-	must(t, err)
+	d.upkeep(`'150 minutes'`)
 	equal(t, "log", d.stored(), "3 4")
 }

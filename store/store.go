@@ -23,7 +23,6 @@ import (
 	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/pgpool"
-	"github.com/gapless-relay/gapless/internal/removal"
 	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
@@ -41,7 +40,7 @@ type Config struct {
 	// BatchBytes bounds the data in one append and in one delivery to the
 	// [Sink]. Zero means 1 MiB.
 	BatchBytes int
-	// Retention is how long events are kept. Zero keeps them all.
+	// Retention is how long events are kept, in streams that have no rule. Zero keeps them all.
 	Retention time.Duration
 	// OnRevocation, unless nil, is told of each subject whose tokens are refused if
 	// issued up to the given second: of all during Start, and then of new ones.
@@ -180,7 +179,8 @@ func (s *Store) Start(ctx context.Context, sink Sink) error {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	for _, work := range []func(context.Context){
-		s.follower.run, listener.run, s.runAppends, s.outbox.run, s.outbox.watch, s.runHints, s.runEphemerals, s.runRetention, revocations.run,
+		s.follower.run, listener.run, s.runAppends, s.outbox.run, s.outbox.watch, s.runHints, s.runEphemerals,
+		s.newRemovalWorker().Run, revocations.run,
 	} {
 		s.workers.Go(func() { work(running) })
 	}
@@ -190,9 +190,10 @@ func (s *Store) Start(ctx context.Context, sink Sink) error {
 	return nil
 }
 
-// Removal is the relay's own way to erase and to list streams, whose type other programs cannot name. It needs no Start.
-func (s *Store) Removal() *removal.Client {
-	return &removal.Client{Reads: s.lanes.history, Writes: s.lanes.upkeep, OnQueued: s.outbox.due.Notify}
+// noteAppended makes this node and the others read what SQL has added to the log.
+func (s *Store) noteAppended() {
+	s.follower.due.Notify()
+	s.hintDue.Notify()
 }
 
 // Close stops all work. Appends that are still waiting fail.

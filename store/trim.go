@@ -2,10 +2,11 @@ package store
 
 import (
 	"context"
+	"strings"
 	"time"
 
-	"github.com/gapless-relay/gapless/internal/notify"
 	"github.com/gapless-relay/gapless/internal/pgpool"
+	"github.com/gapless-relay/gapless/internal/removal"
 )
 
 const (
@@ -17,35 +18,33 @@ const (
 // removed and the new floor. It works in short transactions, and calls progress,
 // unless nil, after each. It needs no Start.
 func (s *Store) Trim(ctx context.Context, through int64, progress func(removed int64)) (removed, floor int64, err error) {
-	return s.trim(ctx, &through, nil, progress)
-}
-
-func (s *Store) trim(ctx context.Context, through *int64, keep *time.Duration, progress func(int64)) (removed, floor int64, err error) {
-	for {
+	for more := true; more; {
 		var step int64
 		if err := s.lanes.upkeep.Run(ctx, trimTimeout, pgpool.Query{
-			SQL: `CALL gapless.trim($1, $2, $3)`, Args: []any{through, keep, trimRows}, Into: []any{&step, &floor},
+			SQL: `CALL gapless.trim_log($1, $2)`, Args: []any{through, trimRows}, Into: []any{&step, &floor, &more},
 		}); err != nil {
 			return removed, floor, err
 		}
-		removed += step
-		if progress != nil {
+		if removed += step; progress != nil {
 			progress(removed)
 		}
-		if step < trimRows {
-			return removed, floor, nil
-		}
 	}
+	return removed, floor, nil
 }
 
-func (s *Store) runRetention(ctx context.Context) {
-	keep := s.config.Retention
-	if keep == 0 {
-		return
-	}
-	for notify.Sleep(ctx, min(max(keep/10, 100*time.Millisecond), 10*time.Second)) {
-		if _, _, err := s.trim(ctx, nil, &keep, nil); err != nil && ctx.Err() == nil && s.Health().Reachable {
-			s.log.Error("old events could not be removed; retrying", "error", err)
-		}
+// Removal is the relay's own way to erase and to list streams, whose type other programs cannot name. It needs no Start.
+func (s *Store) Removal() *removal.Client {
+	return &removal.Client{Reads: s.lanes.history, Writes: s.lanes.upkeep, OnQueued: s.outbox.due.Notify}
+}
+
+func (s *Store) newRemovalWorker() *removal.Worker {
+	return &removal.Worker{
+		Lane: s.lanes.upkeep, Retention: s.config.Retention, OnAppended: s.noteAppended,
+		OnError: func(err error) {
+			// A broken connection is for the follower to report, if it lasts.
+			if code := pgpool.Code(err); code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
+				s.failureLog.Do(func() { s.log.Error("old events could not be removed, or streams counted; retrying", "error", err) })
+			}
+		},
 	}
 }

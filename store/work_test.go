@@ -19,10 +19,10 @@ func (d *database) rowsRead(sql string) int {
 func TestWorkDoesNotGrowWithTheLogWheneverItWasPlanned(t *testing.T) {
 	early := newDatabase(t)
 	statements := []string{
-		`SELECT gapless.page('{rare}', '{}', NULL, NULL, false, 10, 1000)`,
-		`SELECT gapless.page('{rare}', '{}', NULL, NULL, true, 10, 1000)`,
-		`SELECT gapless.page('{}', '{rare.}', NULL, NULL, false, 10, 1000)`,
-		`SELECT gapless.page('{}', '{""}', NULL, NULL, true, 10, 1000)`,
+		`SELECT gapless.read_page('{rare}', '{}', NULL, NULL, NULL, false, 10, 1000)`,
+		`SELECT gapless.read_page('{rare}', '{}', NULL, NULL, NULL, true, 10, 1000)`,
+		`SELECT gapless.read_page('{}', '{rare.}', NULL, NULL, NULL, false, 10, 1000)`,
+		`SELECT gapless.read_page('{}', '{""}', NULL, NULL, NULL, true, 10, 1000)`,
 		`SELECT gapless.append_rows(1, txid_current(), '{busy}', ARRAY[txid_current()::text || 'k'], '{""}', '{1}')`,
 		`SELECT gapless.publish('busy', '1', key => 'k'), gapless.drain_rows(10, 1000)`,
 		`SELECT gapless.cursor()`,

@@ -35,22 +35,6 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- Hosts turn default_transaction_read_only on when a database is full. Trimming is the way out.
--- +goose StatementBegin
-CREATE OR REPLACE PROCEDURE gapless.trim(
-  through bigint, keep interval, max_rows int, INOUT removed bigint DEFAULT NULL, INOUT floor_id bigint DEFAULT NULL)
-LANGUAGE plpgsql AS $$
-BEGIN
-  IF current_setting('transaction_read_only')::boolean THEN
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
-  END IF;
-  CALL gapless.begin_write();
-  SELECT * INTO removed, floor_id FROM gapless.trim_rows(through, keep, max_rows);
-  COMMIT;
-END $$;
--- +goose StatementEnd
-
 -- try_rows inserts the rows into the log and rolls them back, so it raises
 -- whatever a real append of them would. Nobody ever sees them.
 -- +goose StatementBegin
@@ -104,13 +88,16 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+CREATE FUNCTION gapless.is_stream_name(name text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN coalesce(octet_length(name) BETWEEN 1 AND 255
+  AND name COLLATE "C" !~ E'^\\$|[\\u0001-\\u0020\\u007f-\\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000*,]', false);
+
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION gapless.publish(
   stream text, data text, key text DEFAULT NULL, sender text DEFAULT NULL, wake boolean DEFAULT true)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 BEGIN
-  IF stream IS NULL OR octet_length(stream) NOT BETWEEN 1 AND 255
-     OR stream COLLATE "C" ~ '^\$|[\u0001-\u0020\u007f-\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000*,]' THEN
+  IF NOT gapless.is_stream_name(stream) THEN
     RAISE invalid_parameter_value USING MESSAGE = format(
       'gapless: bad stream name %s; use 1 to 255 bytes with no space, control character, ''*'' or '','', and no ''$'' at the start',
       coalesce(to_json(left(stream, 64))::text, 'NULL'));
@@ -140,4 +127,4 @@ END $$;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP ROUTINE gapless.may_notify, gapless.try_append, gapless.try_rows;
+DROP ROUTINE gapless.is_stream_name, gapless.may_notify, gapless.try_append, gapless.try_rows;

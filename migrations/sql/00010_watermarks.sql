@@ -120,68 +120,6 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- outbox_move takes those of the given rows that are still there. Each goes to the
--- log, is a duplicate, or is rejected. It returns the head before and after.
--- +goose StatementBegin
-CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id bigint, OUT head_id bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-  head record;
-BEGIN
-  SELECT * INTO head FROM gapless.lock_head();
-  prev_id := head.head_id;
-  WITH moved AS (
-    DELETE FROM gapless.outbox WHERE seq = ANY (seqs) RETURNING *
-  ), classified AS (
-    -- A key belongs to the event in the log that has it, or else to its first row here.
-    SELECT moved.*,
-      moved.key IS NULL OR (existing.id IS NULL AND moved.seq = first_value(moved.seq) OVER same_key) AS is_new,
-      CASE WHEN existing.id IS NULL
-        THEN (moved.data, moved.sender) IS DISTINCT FROM (first_value(moved.data) OVER same_key, first_value(moved.sender) OVER same_key)
-        ELSE (moved.data, moved.sender) IS DISTINCT FROM (existing.data, existing.sender)
-      END AS differs
-    FROM moved
-    LEFT JOIN LATERAL (SELECT * FROM gapless.log l WHERE l.key = moved.key AND l.stream = moved.stream LIMIT 1) existing ON true
-    WINDOW same_key AS (PARTITION BY moved.stream, moved.key ORDER BY moved.seq)
-  ), stored AS (
-    INSERT INTO gapless.log (id, ts, stream, key, sender, data)
-    SELECT prev_id + row_number() OVER (ORDER BY seq), head.next_ts, stream, key, sender, data FROM classified WHERE is_new
-  ), refused AS (
-    -- Logical replication copies no sequence, so after a cutover the outbox numbers its rows from 1 again.
-    INSERT INTO gapless.rejected (seq, published_at, stream, key, sender, data)
-    SELECT greatest(seq, (SELECT max(seq) FROM gapless.rejected) + row_number() OVER (ORDER BY seq)), published_at, stream, key, sender, data
-    FROM classified WHERE differs AND NOT is_new
-  )
-  SELECT count(*), prev_id + count(*) FILTER (WHERE is_new) INTO taken, head_id FROM classified;
-END $$;
--- +goose StatementEnd
-
--- drain_next moves one batch into the log. It searches before it takes the append
--- lock, so no publisher waits for the search. waited is the batch's age.
--- +goose StatementBegin
-CREATE PROCEDURE gapless.drain_next(
-  max_rows int, max_bytes int, INOUT server bigint, INOUT seen pg_snapshot, INOUT after_seq bigint, INOUT through_seq bigint,
-  INOUT waited interval DEFAULT NULL, INOUT taken bigint DEFAULT 0, INOUT prev_id bigint DEFAULT 0, INOUT head_id bigint DEFAULT 0)
-LANGUAGE plpgsql AS $$
-DECLARE
-  seqs bigint[];
-BEGIN
-  CALL gapless.begin_write();
-  IF NOT gapless.watermark_fits(server, seen) THEN
-    PERFORM gapless.outbox_adopt();
-    SELECT gapless.server_start(), NULL, 0, 0 INTO server, seen, after_seq, through_seq;
-  END IF;
-  SELECT next.seen, next.after_seq, next.through_seq, next.seqs, clock_timestamp() - next.since
-  INTO seen, after_seq, through_seq, seqs, waited
-  FROM gapless.outbox_next(max_rows, max_bytes, seen, after_seq, through_seq) next;
-  IF seqs IS NOT NULL THEN
-    SELECT * INTO taken, prev_id, head_id FROM gapless.outbox_move(seqs);
-  END IF;
-  COMMIT;
-END $$;
--- +goose StatementEnd
-
 -- drain_rows serves nodes of v0.1.0, which keep no watermark.
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION gapless.drain_rows(max_rows int, max_bytes int) RETURNS bigint
@@ -221,5 +159,5 @@ END $$;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP ROUTINE gapless.revocations_after, gapless.drain_next, gapless.outbox_move, gapless.outbox_adopt, gapless.outbox_missed,
+DROP ROUTINE gapless.revocations_after, gapless.outbox_adopt, gapless.outbox_missed,
   gapless.outbox_next, gapless.watermark_fits, gapless.server_start, gapless.ended_since, gapless.ended_in;
