@@ -27,7 +27,7 @@ func workloads(s size) []workload {
 		isolationWorkload(s), resumeWorkload(s), distantWorkload(s), sqlWorkload(s), nodesWorkload(s), ceilingWorkload(s),
 		sdkWorkload(s), jsWorkload(s),
 		// These come last, as they leave the disk busy.
-		stalledWorkload(s), tenfoldWorkload(s), pagingWorkload(s),
+		stalledWorkload(s), tenfoldWorkload(s), pagingWorkload(s), removalWorkload(s),
 	}
 }
 
