@@ -48,6 +48,22 @@ BEGIN
     (SELECT ts FROM gapless.positions WHERE id >= place ORDER BY id LIMIT 1));
 END $$;
 
+-- last_before returns the last position in (lo, hi] whose ts is before the cutoff, or lo if there is none.
+CREATE FUNCTION gapless.last_before(cutoff bigint, lo bigint, hi bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  middle bigint;
+BEGIN
+  WHILE lo < hi LOOP
+    middle := hi - (hi - lo) / 2;
+    IF gapless.ts_at(middle) < cutoff THEN
+      lo := middle;
+    ELSE
+      hi := middle - 1;
+    END IF;
+  END LOOP;
+  RETURN lo;
+END $$;
+
 CREATE FUNCTION gapless.minute_of(ts bigint) RETURNS bigint LANGUAGE sql IMMUTABLE RETURN ts / 60000000;
 
 -- cursor_ts is ts_at for checking a cursor. Where only the minute is still known, it accepts any ts of that minute.
@@ -131,6 +147,6 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
 DROP ROUTINE gapless.append_events, gapless.require_finished, gapless.upgrade_finished, gapless.thin_positions, gapless.record_positions,
-  gapless.cursor_ts, gapless.minute_of, gapless.set_reached, gapless.reached;
+  gapless.last_before, gapless.cursor_ts, gapless.minute_of, gapless.set_reached, gapless.reached;
 CREATE OR REPLACE VIEW gapless.bounds AS SELECT id AS head_id, ts AS head_ts, id AS floor_id, ts AS floor_ts FROM gapless.floor;
 DROP TABLE gapless.progress, gapless.positions;

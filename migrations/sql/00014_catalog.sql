@@ -286,11 +286,12 @@ BEGIN
   END IF;
   SELECT id INTO STRICT floor_id FROM gapless.floor WHERE one FOR UPDATE;
   SELECT least(through, head_id) INTO target FROM gapless.bounds;
-  ids := ARRAY(SELECT id FROM (SELECT id, ts FROM gapless.log WHERE id > floor_id AND id <= target ORDER BY id LIMIT max_rows) front WHERE ts < cutoff);
-  more := cardinality(ids) = max_rows;
-  IF more OR keep IS NOT NULL THEN
-    target := ids[cardinality(ids)];
+  IF keep IS NOT NULL THEN
+    target := gapless.last_before(cutoff, floor_id, target);
   END IF;
+  ids := ARRAY(SELECT id FROM gapless.log WHERE id > floor_id AND id <= target ORDER BY id LIMIT max_rows);
+  more := cardinality(ids) = max_rows;
+  target := coalesce(ids[max_rows], target);
   IF target > floor_id THEN
     target_ts := gapless.ts_at(target);
     removed := gapless.delete_rows(ids, keep_positions => false, keep_keys => false);

@@ -247,23 +247,23 @@ CREATE FUNCTION gapless.sweep_unruled(keep interval, settled bigint, max_rows in
 DECLARE
   cutoff CONSTANT bigint := gapless.micros(clock_timestamp() - keep);
   swept CONSTANT bigint := greatest(gapless.reached('sweep'), (SELECT id FROM gapless.floor WHERE one));
+  reached CONSTANT bigint := gapless.last_before(cutoff, swept, least(settled, swept + max_rows));
   step record;
 BEGIN
-  WITH old AS MATERIALIZED (
-    SELECT * FROM (SELECT id, ts, stream FROM gapless.log WHERE id > swept AND id <= settled ORDER BY id LIMIT max_rows) front WHERE ts < cutoff
-  ), unruled AS MATERIALIZED (
+  WITH unruled AS MATERIALIZED (
     SELECT * FROM (
-      SELECT stream, array_agg(id) AS ids, max(id) AS through FROM old
-      WHERE NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = old.stream AND e.through >= old.id) GROUP BY stream OFFSET 0
+      SELECT stream, array_agg(id) AS ids, max(id) AS through FROM gapless.log
+      WHERE id > swept AND id <= reached AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = log.stream AND e.through >= log.id)
+      GROUP BY stream OFFSET 0
     ) streams WHERE (gapless.rule_for(stream)).pattern IS NULL
   )
-  SELECT * INTO step FROM (SELECT count(*) AS looked, max(id) AS reached FROM old) walk,
+  SELECT * INTO step FROM
     (SELECT array_agg(stream) AS streams, array_agg(through) AS throughs, array_agg(''::text) AS rules FROM unruled) marks,
     (SELECT array_agg(id) AS ids FROM unruled, unnest(ids) id) due;
-  IF step.looked > 0 THEN
-    PERFORM gapless.expire_rows(step.ids, step.streams, step.throughs, step.rules), gapless.set_reached('sweep', step.reached);
+  IF reached > swept THEN
+    PERFORM gapless.expire_rows(step.ids, step.streams, step.throughs, step.rules), gapless.set_reached('sweep', reached);
   END IF;
-  RETURN step.looked = max_rows;
+  RETURN reached = swept + max_rows;
 END $$;
 
 -- merge_losses drops the marks of streams that have been empty for a day, and returns whether more remain.

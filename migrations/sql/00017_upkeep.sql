@@ -18,8 +18,7 @@ BEGIN
     CASE WHEN EXISTS (SELECT FROM gapless.erasures WHERE done_at IS NULL) THEN 'erase' END,
     CASE WHEN EXISTS (SELECT FROM gapless.rule_changes) THEN 'reschedule' END,
     CASE WHEN (SELECT min(due_at) FROM gapless.catalog WHERE due_at >= due_after) <= now() THEN 'rules' END,
-    CASE WHEN (SELECT ts FROM gapless.log WHERE keep IS NOT NULL AND id > unruled_after ORDER BY id LIMIT 1) < gapless.micros(now() - keep)
-      THEN 'retention' END
+    CASE WHEN keep IS NOT NULL AND gapless.ts_at(unruled_after + 1) < gapless.micros(now() - keep) THEN 'retention' END
   ], NULL);
 END $$;
 
