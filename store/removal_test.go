@@ -324,3 +324,18 @@ func TestARunningNodeRemovesAndErasesByItself(t *testing.T) {
 	n.publish(entry("", "1"), entry("", "2"))
 	eventually(t, "all but one event to go", func() bool { return d.stored() == "2" })
 }
+
+func TestErasingAStreamFreesTheKeyOfAnEventErasedJustBefore(t *testing.T) {
+	d := newDatabase(t)
+	d.exec(`SELECT gapless.publish('a', '1', 'k'), gapless.erase(id => 1), gapless.erase(stream => 'a'), gapless.publish('a', '2', 'k')`)
+	d.drain()
+	equal(t, "what is kept", d.stored(), "2")
+}
+
+func TestATicketThatIsUsedTwiceDoesNotStopTheOutbox(t *testing.T) {
+	d := newDatabase(t)
+	const erase = `gapless.queue_erase(NULL, 'a', NULL, '00000000-0000-0000-0000-000000000001')`
+	d.exec(`SELECT ` + erase + `, gapless.publish('a', '1'), ` + erase + `, gapless.publish('a', '2')`)
+	d.drain()
+	equal(t, "what is kept", d.stored(), "2")
+}

@@ -140,6 +140,10 @@ DECLARE
   job gapless.erasures;
   hidden bigint;
 BEGIN
+  -- A clash of tickets would fail every drain from now on.
+  IF EXISTS (SELECT FROM gapless.erasures e WHERE e.ticket = begin_erasure.ticket) THEN
+    ticket := NULL;
+  END IF;
   SELECT coalesce(ticket, gen_random_uuid()), wanted_stream, wanted_sender, head_id, 0, 0 INTO job FROM gapless.lock_head();
   IF wanted_id IS NOT NULL THEN
     job.erased := gapless.erase_ids(ARRAY(
@@ -179,7 +183,12 @@ BEGIN
     WHERE coalesce(r.stream = request.stream, true) AND CASE WHEN request.id IS NULL THEN request.sender IS NULL OR r.sender = request.sender
       ELSE (r.stream COLLATE "C", r.key COLLATE "C") = (
         SELECT stream, key FROM gapless.log WHERE id = request.id AND (request.sender IS NULL OR sender = request.sender)) END;
-    DELETE FROM gapless.removed_keys WHERE request.id IS NULL AND request.sender IS NULL AND stream = request.stream;
+    IF request.id IS NULL AND request.sender IS NULL THEN
+      DELETE FROM gapless.removed_keys WHERE stream = request.stream;
+      -- An erase by id in this batch would keep its event's key.
+      UPDATE gapless.log SET key = NULL
+      WHERE id = ANY (ARRAY(SELECT (e.data::json ->> 'id')::bigint FROM unnest(erases) e)) AND stream = request.stream;
+    END IF;
   END LOOP;
 
   SELECT head.head_id INTO prev_id FROM gapless.lock_head() head;
