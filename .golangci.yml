@@ -48,6 +48,7 @@ linters:
             - github.com/gapless-relay/gapless/protocol
             - github.com/gapless-relay/gapless/internal/erasure
             - github.com/gapless-relay/gapless/internal/eventdata
+            - github.com/gapless-relay/gapless/internal/pageorder
             - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/setting
             - github.com/gapless-relay/gapless/internal/lease

@@ -184,6 +184,7 @@ func (c *Client) detach(cause error) {
 		c.setConnLocked(nil)
 		c.lostAt = time.Now()
 		c.detachEphemeralLocked()
+		c.failUnrepeatableLocked()
 	}
 	for s := range c.subscriptions {
 		s.disconnectLocked()

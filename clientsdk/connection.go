@@ -24,13 +24,13 @@ const messageTarget = 256 << 10
 // A connection is one WebSocket to the relay. [Client.serve] runs its goroutines.
 type connection struct {
 	// Set before serve begins.
-	socket       *websocket.Conn
-	raw          net.Conn // nil if the HTTP transport does not reveal it
-	token        string
-	limits       protocol.Limits
-	supportsSync bool
-	opened       time.Time
-	queued       notify.Signal
+	socket   *websocket.Conn
+	raw      net.Conn // nil if the HTTP transport does not reveal it
+	token    string
+	limits   protocol.Limits
+	features []string
+	opened   time.Time
+	queued   notify.Signal
 	// refreshes takes requests to replace the token now, each a channel for the outcome.
 	refreshes chan chan<- error
 
@@ -44,6 +44,8 @@ type connection struct {
 	routes     map[int64]*Subscription
 	auth       *request
 	refreshErr error
+	// lastReplayActivity is when any subscription that was not live last got a frame, or was retried.
+	lastReplayActivity time.Time
 }
 
 type outgoing struct {
@@ -53,6 +55,13 @@ type outgoing struct {
 
 func newConnection() *connection {
 	return &connection{opened: time.Now(), queued: notify.New(), refreshes: make(chan chan<- error), routes: map[int64]*Subscription{}}
+}
+
+// offers reports whether the relay listed a feature in WELCOME.
+func (conn *connection) offers(feature string) bool { return slices.Contains(conn.features, feature) }
+
+func unsupported(feature string) error {
+	return protocol.CodeBadRequest.Errorf(`this relay does not offer %q; upgrade its nodes, and run "gapless migrate finish"`, feature)
 }
 
 func (conn *connection) sendLocked(f *protocol.Frame) {
@@ -173,12 +182,9 @@ func (c *Client) heartbeatLoop(ctx context.Context, conn *connection) error {
 
 func (c *Client) sendHeartbeat(conn *connection) {
 	c.mu.Lock()
-	defer c.updateStateAndUnlock()
+	defer c.mu.Unlock()
 	if len(conn.sendQueue) == 0 { // else they would pile up behind a blocked write
 		conn.sendLocked(&protocol.Frame{Type: protocol.TypeHeartbeat})
-	}
-	for _, s := range conn.routes {
-		s.checkTimeoutLocked()
 	}
 }
 

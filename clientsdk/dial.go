@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"slices"
 	"strconv"
 	"time"
 
@@ -119,7 +118,8 @@ func (conn *connection) handshake(ctx context.Context, heartbeat time.Duration) 
 	ctx, cancel := context.WithTimeout(ctx, stageTimeout)
 	defer cancel()
 	hello := protocol.Frame{
-		Type: protocol.TypeHello, Token: conn.token, Features: []string{protocol.FeatureSync}, HeartbeatMS: heartbeat.Milliseconds(),
+		Type: protocol.TypeHello, Token: conn.token, HeartbeatMS: heartbeat.Milliseconds(),
+		Features: []string{protocol.FeatureSync, protocol.FeatureRemoval},
 	}
 	// A failed write shows in the read, which may also bring the relay's reason.
 	_ = conn.socket.Write(ctx, websocket.MessageText, hello.AppendJSON(nil))
@@ -138,7 +138,7 @@ func (conn *connection) handshake(ctx context.Context, heartbeat time.Duration) 
 				return errorIn(f)
 			case f.Type == protocol.TypeWelcome:
 				conn.limits = usableLimits(f.Limits)
-				conn.supportsSync = slices.Contains(f.Features, protocol.FeatureSync)
+				conn.features = f.Features
 				return nil
 			}
 		}

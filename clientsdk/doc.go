@@ -21,6 +21,10 @@ type (
 	Cursor = protocol.Cursor
 	// A Page is a piece of history.
 	Page = protocol.Page
+	// An Erasure is the notice that an erase leaves in a stream.
+	Erasure = protocol.Erasure
+	// A StreamList is a page of streams, by name.
+	StreamList = protocol.StreamList
 	// An Error is a refusal, with a code and a message.
 	Error = protocol.Error
 )

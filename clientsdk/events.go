@@ -30,6 +30,9 @@ func (s *Subscription) Events(ctx context.Context) iter.Seq2[Event, error] {
 			if next.loss {
 				s.reportLoss()
 			}
+			if next.notice != nil {
+				s.reportNotices(ctx, next.notice)
+			}
 			if next.isEvent() && !yield(next.event, nil) {
 				return
 			}
@@ -54,28 +57,67 @@ func (s *Subscription) next(ctx context.Context) (item, error) {
 	return item{}, ctx.Err()
 }
 
+// take leaves a notice in the inbox, so that the cursor passes it only after its hook.
 func (s *Subscription) take() (next item, ok bool, err error) {
 	s.client.mu.Lock()
 	defer s.client.updateStateAndUnlock()
-	if next, ok = s.inbox.pop(); ok {
-		s.taken = next.position
-		s.sendDueRequestLocked()
-	} else if s.state == Closed {
+	if n := s.inbox.nextNotice(); n != nil {
+		return item{notice: n}, true, nil
+	}
+	if next, ok = s.popLocked(); !ok && s.state == Closed {
 		err = s.cause
 	}
 	return next, ok, err
 }
 
+func (s *Subscription) popLocked() (item, bool) {
+	next, ok := s.inbox.pop()
+	if ok {
+		s.taken = next.position
+		s.sendDueRequestLocked()
+	}
+	return next, ok
+}
+
+// reportNotices calls the hooks for n and the notices right behind it. One erase can
+// leave thousands, so there is no checkpoint between them.
+func (s *Subscription) reportNotices(ctx context.Context, n *notice) {
+	for ; n != nil && ctx.Err() == nil; n = s.passNotice() {
+		s.client.mu.Lock()
+		onErased, onSkipped := s.onErased, s.onSkipped
+		s.client.mu.Unlock()
+		if skip := n.skippedThrough.ID > 0; skip && onSkipped != nil {
+			onSkipped(n.skippedThrough)
+		} else if !skip && onErased != nil {
+			onErased(n.erasure)
+		}
+	}
+}
+
+// passNotice takes the notice that was reported, and returns the next item if that is one too.
+func (s *Subscription) passNotice() *notice {
+	s.client.mu.Lock()
+	defer s.client.updateStateAndUnlock()
+	s.popLocked()
+	return s.inbox.nextNotice()
+}
+
+// A checkpoint is what an application saves in order to resume.
+type checkpoint struct {
+	cursor      Cursor
+	firstReplay bool
+}
+
 func (s *Subscription) checkpoint() {
 	s.client.mu.Lock()
-	hook, cursor := s.onCheckpoint, s.taken
-	due := hook != nil && (s.saved == nil || *s.saved != cursor)
+	hook, current := s.onCheckpoint, checkpoint{s.taken, s.inFirstReplayLocked()}
+	due := hook != nil && (s.saved == nil || *s.saved != current)
 	if due {
-		s.saved = new(cursor)
+		s.saved = new(current)
 	}
 	s.client.mu.Unlock()
 	if due {
-		hook(cursor)
+		hook(current.cursor)
 	}
 }
 
@@ -90,7 +132,8 @@ func (s *Subscription) reportLoss() {
 
 // OnCheckpoint sets a hook that the Events loop calls with each cursor worth
 // saving: the start, an event's once the loop's body has handled it, and
-// positions that the relay reports on a quiet stream.
+// positions that the relay reports on a quiet stream. A cursor comes a second time
+// if [Subscription.FirstReplay] has changed since.
 //
 // A body that leaves the loop may have failed, so its event is not reported
 // unless a loop is entered again. If it succeeded, save [Subscription.Cursor].
@@ -106,4 +149,21 @@ func (s *Subscription) OnEphemeralLoss(hook func()) {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()
 	s.onLoss = hook
+}
+
+// OnErased sets a hook that the Events loop calls with each notice of an erase, in
+// order with the events, and before the cursor passes it. Events that are still
+// buffered when their notice arrives are dropped. Set it before the loop begins.
+func (s *Subscription) OnErased(hook func(Erasure)) {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	s.onErased = hook
+}
+
+// OnSkipped sets a hook that the Events loop calls before it passes events that
+// retention has removed. They lie up to through, and kept events may lie among them.
+func (s *Subscription) OnSkipped(hook func(through Cursor)) {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	s.onSkipped = hook
 }

@@ -176,8 +176,8 @@ func (p *peer) send(frames ...object) {
 	must(p.t, p.socket.Write(p.t.Context(), websocket.MessageText, message))
 }
 
-func (p *peer) welcome(limits object) {
-	p.send(object{"type": "WELCOME", "conn": "c", "features": []string{"sync"}, "limits": limits})
+func (p *peer) welcome(limits object, features ...string) {
+	p.send(object{"type": "WELCOME", "conn": "c", "features": append([]string{"sync"}, features...), "limits": limits})
 }
 
 func (a *attempt) accept() *peer {

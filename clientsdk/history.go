@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/gapless-relay/gapless/internal/pageorder"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -22,15 +23,50 @@ type Query struct {
 	// Limit bounds one page, to at most 1,000 events. Zero means 100 for
 	// [Client.History], and 1,000 for [Client.HistoryEvents].
 	Limit int
+	// SkipRemoved reads on where retention has removed a match after After, which is
+	// otherwise [protocol.CodeCursorExpired].
+	SkipRemoved bool
+	// OnErased is called by [Client.HistoryEvents] with each notice of an erase, in
+	// order with the events. A page has them in Erased.
+	OnErased func(Erasure)
+	// OnSkipped is called by [Client.HistoryEvents] before each page from which
+	// retention may have removed matches. Such a page has Skipped set.
+	OnSkipped func()
+
+	continuesKept bool // see Next
+}
+
+// Next returns the query for the page that follows. A read that began without After
+// asked for whatever is kept, so its later pages too pass over what retention removes.
+func (q Query) Next(page Page) Query {
+	if q.Reverse {
+		q.Before = max(page.Next.ID, 1) // 0 means no bound
+	} else {
+		q.continuesKept = q.continuesKept || q.After == nil
+		q.After = &page.Next
+	}
+	return q
 }
 
 // History returns one page, which may be short or empty although More is set.
+// [Query.Next] leads to the one that follows.
 func (c *Client) History(ctx context.Context, query Query) (Page, error) {
 	f, err := query.frame()
 	if err != nil {
 		return Page{}, err
 	}
-	return c.page(ctx, f)
+	var rules sendRules
+	if !query.SkipRemoved && query.continuesKept {
+		rules.fallback = new(*f)
+	}
+	if query.SkipRemoved || query.continuesKept {
+		f.SkipRemoved, rules.feature = true, protocol.FeatureRemoval
+	}
+	r, err := c.call(ctx, f, rules)
+	if err != nil {
+		return Page{}, err
+	}
+	return r.page, nil
 }
 
 // HistoryEvents yields every event that the query selects, page after page.
@@ -40,40 +76,34 @@ func (c *Client) HistoryEvents(ctx context.Context, query Query) iter.Seq2[Event
 		query.Limit = protocol.MaxPageEvents
 	}
 	return func(yield func(Event, error) bool) {
-		f, err := query.frame()
-		for err == nil {
-			var page Page
-			if page, err = c.page(ctx, f); err != nil {
-				break
-			}
-			for _, event := range page.Events {
-				if !yield(event, nil) {
-					return
-				}
-			}
-			if !page.More {
+		for q := query; ; {
+			page, err := c.History(ctx, q)
+			if err != nil {
+				yield(Event{}, err)
 				return
 			}
-			if query.Reverse {
-				f.Before = &page.Next.ID
-			} else {
-				f.After = &page.Next
+			if !q.yieldPage(page, yield) || !page.More {
+				return
 			}
+			q = q.Next(page)
 		}
-		yield(Event{}, err)
 	}
 }
 
-func (c *Client) page(ctx context.Context, f *protocol.Frame) (Page, error) {
-	r, err := c.submit(ctx, f)
-	if err != nil {
-		return Page{}, err
+// yieldPage calls the hooks in order with the events. It returns false if the loop was left.
+func (q Query) yieldPage(page Page, yield func(Event, error) bool) bool {
+	if page.Skipped && q.OnSkipped != nil {
+		q.OnSkipped()
 	}
-	if err := r.await(ctx); err != nil {
-		c.cancelRequest(r, err)
-		return Page{}, err
+	for event, erasure := range pageorder.Entries(page, q.Reverse) {
+		if event != nil && !yield(*event, nil) {
+			return false
+		}
+		if erasure != nil && q.OnErased != nil {
+			q.OnErased(*erasure)
+		}
 	}
-	return r.page, nil
+	return true
 }
 
 func (q Query) frame() (*protocol.Frame, error) {

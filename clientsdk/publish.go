@@ -66,7 +66,7 @@ func (c *Client) PublishAsync(ctx context.Context, stream string, data any, opti
 	if f.Data, err = eventdata.Encode(data); err != nil {
 		return nil, err
 	}
-	r, err := c.submit(ctx, &f)
+	r, err := c.submit(ctx, &f, sendRules{})
 	if err != nil {
 		return nil, err
 	}

@@ -34,17 +34,23 @@ func (c *Client) dispatch(conn *connection, message []byte) error {
 			return malformed(err) // it may have been an event, and reading on would skip it
 		}
 		switch f.Type {
-		case protocol.TypeOK, protocol.TypePage, protocol.TypeError:
+		case protocol.TypeOK, protocol.TypePage, protocol.TypeStreamList, protocol.TypeError:
 			if err := c.handleAnswerLocked(conn, f); err != nil {
 				return err
 			}
-		case protocol.TypeEvent, protocol.TypeSubscribed, protocol.TypeSynced, protocol.TypeSyncRequired, protocol.TypeClosed:
+		case protocol.TypeEvent, protocol.TypeSubscribed, protocol.TypeSynced, protocol.TypeSyncRequired, protocol.TypeClosed,
+			protocol.TypeErased, protocol.TypeSkipped, protocol.TypeProgress:
 			if s := conn.routes[f.Sub]; s != nil {
-				s.lastActivity = now
+				s.noteActivityLocked(now)
 				s.handleLocked(f)
 				if f.Type == protocol.TypeSyncRequired {
 					paused = append(paused, s)
 				}
+			}
+		case protocol.TypeHeartbeat:
+			// It came after all that the relay had sent, so a slow network does not pass for a silent replay.
+			for _, s := range conn.routes {
+				s.checkTimeoutLocked(now)
 			}
 		}
 	}

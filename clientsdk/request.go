@@ -18,9 +18,20 @@ const (
 	frameOverhead = 96
 )
 
+// sendRules say when a request must not be sent as it is.
+type sendRules struct {
+	// feature, if set, must be listed by the relay. Another relay is sent fallback,
+	// and without one the request fails. The check is made for each connection.
+	feature  string
+	fallback *protocol.Frame
+	// once fails the request if its answer is lost, where another is sent again.
+	once bool
+}
+
 // A request is a frame that awaits an answer.
 type request struct {
 	// Set before it is queued.
+	rules     sendRules
 	ref       int64
 	frame     []byte
 	size      int
@@ -36,12 +47,26 @@ type request struct {
 	// Set before done is closed.
 	receipt Receipt
 	page    Page
+	list    StreamList
 	err     error
+}
+
+// call submits f and waits for its answer.
+func (c *Client) call(ctx context.Context, f *protocol.Frame, rules sendRules) (*request, error) {
+	r, err := c.submit(ctx, f, rules)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.await(ctx); err != nil {
+		c.cancelRequest(r, err)
+		return nil, err
+	}
+	return r, nil
 }
 
 // submit waits for room and queues f. One caller at a time waits, so that small
 // requests cannot starve a large one.
-func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error) {
+func (c *Client) submit(ctx context.Context, f *protocol.Frame, rules sendRules) (*request, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -63,7 +88,7 @@ func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error
 	}
 	defer func() { <-c.submitLock }()
 	for {
-		if r, err := c.tryEnqueue(f, deadline.began); r != nil || err != nil {
+		if r, err := c.tryEnqueue(f, rules, deadline.began); r != nil || err != nil {
 			return r, err
 		}
 		select {
@@ -80,7 +105,7 @@ func (c *Client) submit(ctx context.Context, f *protocol.Frame) (*request, error
 }
 
 // tryEnqueue returns neither a request nor an error if there is no room.
-func (c *Client) tryEnqueue(f *protocol.Frame, began time.Time) (*request, error) {
+func (c *Client) tryEnqueue(f *protocol.Frame, rules sendRules, began time.Time) (*request, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.checkLocked(f); err != nil {
@@ -92,7 +117,7 @@ func (c *Client) tryEnqueue(f *protocol.Frame, began time.Time) (*request, error
 	}
 	r := &request{ref: c.nextRefLocked(), size: size, ephemeral: f.Ephemeral, began: began, ownKey: f.Key != "", done: make(chan struct{})}
 	r.durable = f.Type == protocol.TypePublish && !f.Ephemeral
-	f.Ref = r.ref
+	r.rules, f.Ref = rules, r.ref
 	if r.durable && !r.ownKey {
 		f.Key = c.keyPrefix + strconv.FormatInt(r.ref, 36)
 	}
@@ -100,11 +125,23 @@ func (c *Client) tryEnqueue(f *protocol.Frame, began time.Time) (*request, error
 	c.requests[r.ref] = r
 	c.requestBytes += size
 	if c.conn != nil {
-		c.conn.enqueueLocked(outgoing{r.frame, r})
+		c.sendRequestLocked(r)
 	} else if r.ephemeral {
 		c.expireLaterLocked(r)
 	}
 	return r, nil
+}
+
+func (c *Client) sendRequestLocked(r *request) {
+	switch rules := r.rules; {
+	case rules.feature == "" || c.conn.offers(rules.feature):
+		c.conn.enqueueLocked(outgoing{r.frame, r})
+	case rules.fallback != nil:
+		rules.fallback.Ref = r.ref
+		c.conn.enqueueLocked(outgoing{rules.fallback.AppendJSON(nil), r})
+	default:
+		c.finishLocked(r, unsupported(rules.feature))
+	}
 }
 
 // checkLocked refuses what cannot be sent. An oversized message would cost the
@@ -126,7 +163,7 @@ func (c *Client) checkLocked(f *protocol.Frame) error {
 
 // sizeOf bounds a frame's length. Escaping can at most double a valid name.
 func sizeOf(f *protocol.Frame) int {
-	names := len(f.Stream) + len(f.Key)
+	names := len(f.Stream) + len(f.Key) + len(f.AfterStream)
 	for _, pattern := range f.Streams {
 		names += len(pattern) + 2
 	}
@@ -149,6 +186,9 @@ func (c *Client) handleAnswerLocked(conn *connection, f *protocol.Frame) error {
 		c.finishLocked(r, nil)
 	case f.Type == protocol.TypePage:
 		r.page = clonePage(f.Page)
+		c.finishLocked(r, nil)
+	case f.Type == protocol.TypeStreamList:
+		r.list = *f.List
 		c.finishLocked(r, nil)
 	case f.Code == protocol.CodeUnavailable && r.durable:
 		return errorIn(f) // only a new connection can resend it ahead of those that followed
@@ -195,7 +235,16 @@ func (c *Client) cancelRequest(r *request, cause error) {
 
 func (c *Client) resendLocked() {
 	for _, ref := range slices.Sorted(maps.Keys(c.requests)) {
-		r := c.requests[ref]
-		c.conn.enqueueLocked(outgoing{r.frame, r})
+		c.sendRequestLocked(c.requests[ref])
+	}
+}
+
+// failUnrepeatableLocked fails the requests that go only once, if the lost connection may have carried them.
+func (c *Client) failUnrepeatableLocked() {
+	for _, r := range c.requests {
+		if r.rules.once && r.sent {
+			c.finishLocked(r, protocol.CodeUnavailable.Errorf(
+				"the connection was lost before the answer, so the request may or may not have taken effect; check before you try again"))
+		}
 	}
 }

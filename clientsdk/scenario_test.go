@@ -69,6 +69,7 @@ type player struct {
 
 	checkpoints []int64
 	losses      int
+	heard       []any // events and notices, in order
 
 	mu        sync.Mutex
 	variables object

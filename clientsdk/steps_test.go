@@ -19,7 +19,10 @@ import (
 type step struct {
 	Takes [2]int64
 
-	Accept *struct{ Hello, Limits object }
+	Accept *struct {
+		Hello, Limits object
+		Features      []string
+	}
 	Refuse *struct {
 		Status     int
 		RetryAfter string `json:"retry_after"`
@@ -39,6 +42,9 @@ type step struct {
 
 	Subscribe *subscribeStep
 	Publish   *publishStep
+	History   *historyStep
+	Erase     *eraseStep
+	Streams   *streamsStep
 	Refresh   string
 	Result    *resultStep
 	Take      []int64
@@ -50,9 +56,28 @@ type step struct {
 }
 
 type subscribeStep struct {
-	After *clientsdk.Cursor
-	Last  *int
-	From  string
+	After       *clientsdk.Cursor
+	Last        *int
+	From        string
+	SkipRemoved bool `json:"skip_removed"`
+	FirstReplay bool `json:"first_replay"`
+}
+
+type historyStep struct {
+	Name        string
+	After       *clientsdk.Cursor
+	Reverse     bool
+	SkipRemoved bool `json:"skip_removed"`
+}
+
+type eraseStep struct {
+	Name string
+	ID   *int64
+}
+
+type streamsStep struct {
+	Name, After string
+	Limit       int
 }
 
 type publishStep struct {
@@ -79,7 +104,7 @@ func (p *player) playRelay(s step) bool {
 	case s.Accept != nil:
 		p.peer = p.relay.attempt().upgrade()
 		p.match(p.peer.next(), s.Accept.Hello)
-		p.peer.welcome(s.Accept.Limits)
+		p.peer.welcome(s.Accept.Limits, s.Accept.Features...)
 	case s.Refuse != nil:
 		p.relay.attempt().refuse(s.Refuse.Status, s.Refuse.RetryAfter, "")
 	case s.Reject != nil:
@@ -122,11 +147,14 @@ func (p *player) playApplication(s step) bool {
 		p.subscribe(s.Subscribe)
 	case s.Publish != nil:
 		p.publish(s.Publish)
+	case s.History != nil:
+		p.call(s.History.Name, func(c *clientsdk.Client) error { return p.history(c, s.History) })
+	case s.Erase != nil:
+		p.call(s.Erase.Name, func(c *clientsdk.Client) error { return p.erase(c, s.Erase.ID) })
+	case s.Streams != nil:
+		p.call(s.Streams.Name, func(c *clientsdk.Client) error { return p.streams(c, s.Streams) })
 	case s.Refresh != "":
-		client := p.client()
-		p.receipts[s.Refresh] = start(p.t, func() (clientsdk.Receipt, error) {
-			return clientsdk.Receipt{}, client.RefreshToken(p.t.Context())
-		})
+		p.call(s.Refresh, func(c *clientsdk.Client) error { return c.RefreshToken(p.t.Context()) })
 	case s.Result != nil:
 		receipt, err := p.receipts[s.Result.Name]()
 		if got := (resultStep{s.Result.Name, codeOf(err), receipt.ID, receipt.Duplicate}); got != *s.Result {
@@ -191,11 +219,19 @@ func (p *player) subscribe(s *subscribeStep) {
 	case s.From == "earliest":
 		from = clientsdk.Earliest()
 	}
+	if s.SkipRemoved {
+		from = from.SkipRemoved()
+	}
+	if s.FirstReplay {
+		from = from.FirstReplay()
+	}
 	p.subscribed = start(p.t, func() (*clientsdk.Subscription, error) {
 		sub, err := client.Subscribe(p.t.Context(), from, "a")
 		if err == nil {
 			sub.OnCheckpoint(func(c clientsdk.Cursor) { p.checkpoints = append(p.checkpoints, c.ID) })
 			sub.OnEphemeralLoss(func() { p.losses++ })
+			sub.OnSkipped(func(through clientsdk.Cursor) { p.hear("skipped through %d at %d", through.ID, sub.Cursor().ID) })
+			sub.OnErased(func(e clientsdk.Erasure) { p.hear("%s at %d", describe(e), sub.Cursor().ID) })
 		}
 		return sub, err
 	})
@@ -218,6 +254,55 @@ func (p *player) publish(s *publishStep) {
 	})
 }
 
+// call starts a call whose only result is an error.
+func (p *player) call(name string, call func(*clientsdk.Client) error) {
+	client := p.client()
+	p.receipts[name] = start(p.t, func() (clientsdk.Receipt, error) { return clientsdk.Receipt{}, call(client) })
+}
+
+func (p *player) history(client *clientsdk.Client, s *historyStep) error {
+	query := clientsdk.Query{
+		Patterns: []string{"a"}, After: s.After, Reverse: s.Reverse, SkipRemoved: s.SkipRemoved,
+		OnErased: func(e clientsdk.Erasure) { p.hear("%s", describe(e)) }, OnSkipped: func() { p.hear("skipped") },
+	}
+	for event, err := range client.HistoryEvents(p.t.Context(), query) {
+		if err != nil {
+			return err
+		}
+		p.hear("%d", event.ID)
+	}
+	return nil
+}
+
+func (p *player) erase(client *clientsdk.Client, id *int64) error {
+	if id == nil {
+		return client.EraseStream(p.t.Context(), "a")
+	}
+	return client.Erase(p.t.Context(), "a", *id)
+}
+
+func (p *player) streams(client *clientsdk.Client, s *streamsStep) error {
+	list, err := client.Streams(p.t.Context(), clientsdk.StreamQuery{Patterns: []string{"*"}, After: s.After, Limit: s.Limit})
+	for _, info := range list.Streams {
+		p.hear("%s %d %d %d-%d", info.Stream, info.Events, info.Bytes, info.Newest, info.NewestTS)
+	}
+	if list.More {
+		p.hear("more after %s", list.Next)
+	}
+	return err
+}
+
+func (p *player) hear(format string, args ...any) {
+	p.heard = append(p.heard, fmt.Sprintf(format, args...))
+}
+
+func describe(e clientsdk.Erasure) string {
+	if e.Through > 0 {
+		return fmt.Sprintf("%d erased through %d", e.ID, e.Through)
+	}
+	return fmt.Sprintf("%d erased %s", e.ID, strings.Trim(fmt.Sprint(e.IDs), "[]"))
+}
+
 func (p *player) take(want []int64) {
 	ctx, cancel := context.WithTimeout(p.t.Context(), waitLimit)
 	defer cancel()
@@ -227,6 +312,7 @@ func (p *player) take(want []int64) {
 		if data := string(event.Data); data != fmt.Sprint(event.ID) && data != `"`+padding(len(data))+`"` {
 			p.t.Fatalf("event %d holds %.100s", event.ID, data)
 		}
+		p.hear("%d", event.ID)
 		if got = append(got, event.ID); len(got) == len(want) {
 			break
 		}
@@ -266,9 +352,11 @@ func (p *player) observe() object {
 		checkpoints = append(checkpoints, float64(id))
 	}
 	seen["checkpoints"] = checkpoints
+	seen["heard"], p.heard = append([]any{}, p.heard...), nil
 	if p.subscribed != nil {
 		sub := p.subscription()
 		seen["subscription"], seen["cursor"], seen["buffered"] = sub.State().String(), sub.Cursor().String(), float64(sub.Buffered())
+		seen["first_replay"] = sub.FirstReplay()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

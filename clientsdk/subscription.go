@@ -13,19 +13,38 @@ type Start struct {
 	after *Cursor
 	last  *int64
 	from  string
+
+	skipRemoved, firstReplay bool
 }
 
 // Now starts with the next event.
 func Now() Start { return Start{} }
 
 // Earliest starts with the oldest event that is kept.
-func Earliest() Start { return Start{from: protocol.FromEarliest} }
+func Earliest() Start { return Start{from: protocol.FromEarliest, firstReplay: true} }
 
 // Last starts with the newest n matching events, at most 1,000.
-func Last(n int) Start { return Start{last: new(int64(n))} }
+func Last(n int) Start { return Start{last: new(int64(n)), firstReplay: true} }
 
 // After starts with the event that follows the cursor.
 func After(cursor Cursor) Start { return Start{after: &cursor} }
+
+// SkipRemoved returns a start that carries on where retention has removed a match,
+// which is otherwise [protocol.CodeCursorExpired]. See [Subscription.OnSkipped].
+func (s Start) SkipRemoved() Start {
+	s.skipRemoved = true
+	return s
+}
+
+// FirstReplay returns a start that skips what retention has removed until it first
+// goes live, as [Earliest] and [Last] do. It is for a cursor that was saved while
+// [Subscription.FirstReplay] was true.
+func (s Start) FirstReplay() Start {
+	s.firstReplay = true
+	return s
+}
+
+func (s Start) isNow() bool { return s.after == nil && s.last == nil && s.from == "" }
 
 // A Subscription delivers every matching durable event once, in order, or ends
 // with an error that says why it cannot. It is safe for concurrent use.
@@ -48,16 +67,23 @@ type Subscription struct {
 	repairPending  bool        // a repair began, and has made no progress yet
 	failedRepairs  int         // failed repairs in a row
 	retryTimer     *time.Timer // non-nil while it backs off
+	// firstReplayEnd is the id at which it first went live, and untilLive before that.
+	// It is 0 for a start that did not ask for what is kept.
+	firstReplayEnd int64
+	// skippedThrough is the furthest skip that was put in the inbox. A replay that starts over reports it again.
+	skippedThrough int64
 
 	// Guarded by client.mu. These track the application's side.
 	state        State
 	cause        error // of Degraded or Closed
 	inbox        inbox
 	taken        Cursor
-	saved        *Cursor // the last checkpoint
+	saved        *checkpoint
 	looping      bool
 	onCheckpoint func(Cursor)
 	onLoss       func()
+	onErased     func(Erasure)
+	onSkipped    func(Cursor)
 }
 
 // Subscribe follows the streams that match any of the patterns: a stream name,
@@ -76,6 +102,9 @@ func (c *Client) Subscribe(ctx context.Context, start Start, patterns ...string)
 		return nil, err
 	}
 	s := &Subscription{client: c, start: start, patterns: patterns, startResolved: make(chan struct{}), ready: notify.New(), state: Connecting}
+	if start.firstReplay {
+		s.firstReplayEnd = untilLive
+	}
 	if err := c.register(s); err != nil {
 		return nil, err
 	}
@@ -110,6 +139,17 @@ func (s *Subscription) Cursor() Cursor {
 	defer s.client.mu.Unlock()
 	return s.taken
 }
+
+// FirstReplay reports whether the subscription began with [Earliest], [Last] or
+// [Start.FirstReplay], and its cursor has yet to reach where it first went live.
+// So long, it skips what retention removes. Save it together with the cursor.
+func (s *Subscription) FirstReplay() bool {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	return s.inFirstReplayLocked()
+}
+
+func (s *Subscription) inFirstReplayLocked() bool { return s.taken.ID < s.firstReplayEnd }
 
 // Buffered returns how many events can be taken without waiting.
 func (s *Subscription) Buffered() int {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -32,12 +33,20 @@ const (
 // degradedAfter is how many failed repairs in a row make a subscription Degraded.
 const degradedAfter = 3
 
+// untilLive is the end of a first replay that is still going on.
+const untilLive = math.MaxInt64
+
 // sendDueRequestLocked sends the SUBSCRIBE or SYNC that is due, unless there is
 // no connection, a backoff, or an inbox that is more than half full.
 func (s *Subscription) sendDueRequestLocked() {
 	c := s.client
 	due := s.phase == unsubscribed || s.phase == paused
 	if !due || s.state == Closed || c.conn == nil || s.retryTimer != nil || s.overHalfFullLocked() {
+		return
+	}
+	removal := c.conn.offers(protocol.FeatureRemoval)
+	if s.start.skipRemoved && !removal {
+		s.endLocked(unsupported(protocol.FeatureRemoval))
 		return
 	}
 	f := protocol.Frame{Type: protocol.TypeSync, After: new(s.received)}
@@ -51,12 +60,18 @@ func (s *Subscription) sendDueRequestLocked() {
 	if !s.started {
 		f.After, f.Last, f.From = s.start.after, s.start.last, s.start.from
 	}
-	if c.conn.supportsSync {
+	// Without a cursor, the relay sees for itself that the start asks for what is kept.
+	f.SkipRemoved = s.start.skipRemoved || removal && f.After != nil && s.maySkipLocked()
+	if c.conn.offers(protocol.FeatureSync) {
 		// A quarter leaves slack for an event costing more here than on the wire.
 		f.MaxBytes = int64(max(c.options.BufferBytes/4, 1))
 	}
 	f.Sub, s.requestedAfter, s.lastActivity = s.id, s.received.ID, time.Now()
 	c.conn.sendLocked(&f)
+}
+
+func (s *Subscription) maySkipLocked() bool {
+	return s.start.skipRemoved || s.firstReplayEnd == untilLive
 }
 
 func (s *Subscription) overHalfFullLocked() bool {
@@ -73,6 +88,12 @@ func (s *Subscription) handleLocked(f *protocol.Frame) {
 		}
 	case f.Type == protocol.TypeEvent:
 		s.handleEventLocked(f.Event())
+	case f.Type == protocol.TypeErased:
+		s.handleErasedLocked(f.Erasure())
+	case f.Type == protocol.TypeSkipped:
+		s.handleSkippedLocked(f.Cursor())
+	case f.Type == protocol.TypeProgress && s.phase != paused:
+		s.skipToLocked(f.Cursor())
 	case f.Type == protocol.TypeSynced:
 		s.handleSyncedLocked(f.Cursor())
 	case f.Type == protocol.TypeSyncRequired:
@@ -90,27 +111,57 @@ func (s *Subscription) handleSubscribedLocked(at Cursor) {
 		at = *wanted
 	}
 	s.started, s.received, s.taken, s.requestedAfter = true, at, at, at.ID
-	if s.start != Now() {
+	if !s.start.isNow() {
 		s.setBehindLocked()
 	}
 	close(s.startResolved)
 }
 
 func (s *Subscription) handleEventLocked(e Event) {
-	if !e.Ephemeral() && (s.phase == paused || e.ID <= s.received.ID) {
-		return
-	}
-	if s.inbox.events > 0 && s.inbox.bytes+eventCost(&e) > s.client.options.BufferBytes {
-		s.unsubscribeLocked() // it subscribes again once the application has made room
-		s.setBehindLocked()
+	next := item{event: e}
+	if !e.Ephemeral() && !s.isNextLocked(e.ID) || s.overflowsLocked(&next) {
 		return
 	}
 	if !e.Ephemeral() {
 		s.advanceLocked(e.Cursor())
 	}
-	e.Data = bytes.Clone(e.Data)
-	s.inbox.addEvent(e, s.received)
-	s.ready.Notify()
+	next.event.Data = bytes.Clone(e.Data)
+	s.addLocked(next)
+}
+
+func (s *Subscription) handleErasedLocked(erasure Erasure) {
+	if !s.isNextLocked(erasure.ID) {
+		return
+	}
+	s.inbox.erase(erasure)
+	if next := (item{notice: &notice{erasure: erasure}}); !s.overflowsLocked(&next) {
+		s.advanceLocked(erasure.Cursor())
+		s.addLocked(next)
+	}
+}
+
+func (s *Subscription) handleSkippedLocked(through Cursor) {
+	if !s.maySkipLocked() {
+		// The relay still goes by a SUBSCRIBE from the first replay. Asked afresh, it says why the cursor has expired.
+		s.resubscribeLocked(fmt.Errorf("events up to %d were removed", through.ID))
+		return
+	}
+	if next := (item{notice: &notice{skippedThrough: through}}); through.ID > s.skippedThrough && !s.overflowsLocked(&next) {
+		s.skippedThrough = through.ID
+		s.addLocked(next)
+	}
+}
+
+func (s *Subscription) isNextLocked(id int64) bool { return s.phase != paused && id > s.received.ID }
+
+// overflowsLocked unsubscribes if the inbox has no room. It subscribes again once the application has made some.
+func (s *Subscription) overflowsLocked(next *item) bool {
+	if s.inbox.bytes == 0 || s.inbox.bytes+next.cost() <= s.client.options.BufferBytes {
+		return false
+	}
+	s.unsubscribeLocked()
+	s.setBehindLocked()
+	return true
 }
 
 func (s *Subscription) handleSyncedLocked(at Cursor) {
@@ -118,6 +169,10 @@ func (s *Subscription) handleSyncedLocked(at Cursor) {
 		return
 	}
 	s.skipToLocked(at)
+	if s.firstReplayEnd == untilLive {
+		s.firstReplayEnd = s.received.ID
+		s.addMarkerLocked(false) // for a checkpoint
+	}
 	if s.phase != live {
 		s.phase, s.liveAt = live, time.Now()
 	}
@@ -164,15 +219,6 @@ func (s *Subscription) handleClosedLocked(err *Error) {
 	}
 }
 
-// checkTimeoutLocked subscribes again if a relay that is otherwise alive ignores this subscription.
-func (s *Subscription) checkTimeoutLocked() {
-	timeout := replayTimeout(s.failedRepairs)
-	waiting := s.phase == subscribing || s.phase == replaying
-	if waiting && time.Since(s.lastActivity) >= timeout {
-		s.resubscribeLocked(fmt.Errorf("the relay has sent nothing for this subscription in %v", timeout))
-	}
-}
-
 // advanceLocked moves the received position forward, which is what progress means.
 func (s *Subscription) advanceLocked(to Cursor) {
 	s.received = to
@@ -191,8 +237,11 @@ func (s *Subscription) skipToLocked(position Cursor) {
 	}
 }
 
-func (s *Subscription) addMarkerLocked(loss bool) {
-	s.inbox.addMarker(s.received, loss)
+func (s *Subscription) addMarkerLocked(loss bool) { s.addLocked(item{loss: loss}) }
+
+func (s *Subscription) addLocked(next item) {
+	next.position = s.received
+	s.inbox.add(next)
 	s.ready.Notify()
 }
 

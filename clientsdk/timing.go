@@ -12,6 +12,8 @@ const (
 	closeTimeout = time.Second
 	// answerTimeout bounds the wait for an answer to AUTH, and at first for a replay.
 	answerTimeout = 150 * time.Second
+	// turnTimeout is how long one replay may be silent while others of its connection are served.
+	turnTimeout = 5 * time.Minute
 	// stableAfter is how long a connection or subscription must last to reset its backoff.
 	stableAfter = 5 * time.Second
 	// ephemeralTimeout is how long an ephemeral publish waits for a connection.
@@ -45,8 +47,14 @@ func repairDelay(failedRepairs int) time.Duration {
 	return backoff(500*time.Millisecond, failedRepairs-1)
 }
 
-// replayTimeout doubles with each failed repair. A relay is also silent while it
-// searches a long log for a rare match, and starting over loses that work.
+// progressTimeout is how long all of a connection's replays may be silent, if the
+// relay reports progress. Reads queue under load, so it doubles.
+func progressTimeout(failedRepairs int) time.Duration {
+	return 30 * time.Second << min(failedRepairs, 3)
+}
+
+// replayTimeout is for a relay that reports no progress. It doubles, as that relay is also
+// silent while it searches a long log for a rare match, and starting over loses that work.
 func replayTimeout(failedRepairs int) time.Duration { return answerTimeout << min(failedRepairs, 4) }
 
 // backoff picks from the upper half of a doubling range, so delays spread and still grow.

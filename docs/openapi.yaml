@@ -156,6 +156,14 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Module" }
 
+  /v1/streams.js:
+    get:
+      operationId: streamsModule
+      summary: The JavaScript module that lists and erases streams
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Module" }
+
   /v1/tabs.js:
     get:
       operationId: tabsModule

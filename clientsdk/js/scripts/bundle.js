@@ -5,7 +5,13 @@ import { build } from "esbuild";
 
 const client = {
   absWorkingDir: fileURLToPath(new URL("..", import.meta.url)),
-  entryPoints: { client: "src/index.ts", tabs: "src/tabs.ts", shared: "src/shared.ts", worker: "src/worker.ts" },
+  entryPoints: {
+    client: "src/index.ts",
+    streams: "src/streams.ts",
+    tabs: "src/tabs.ts",
+    shared: "src/shared.ts",
+    worker: "src/worker.ts",
+  },
   outdir: "../../internal/jsclient",
   banner: { js: "// Code generated from clientsdk/js by make bundle. DO NOT EDIT." },
   bundle: true,

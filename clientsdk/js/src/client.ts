@@ -1,6 +1,8 @@
 import { throwIfAborted } from "./abort.js";
 import type { Address } from "./address.js";
 import { badRequest } from "./errors.js";
+import { readEvents, readPage } from "./history.js";
+import { INTERNALS, type Internals } from "./internals.js";
 import { randomText } from "./random.js";
 import { toJSON } from "./requests.js";
 import { Session } from "./session.js";
@@ -10,6 +12,7 @@ import { SubscriptionState } from "./subscription-state.js";
 import type {
   ClientOptions,
   GaplessEvent,
+  HistoryEventsOptions,
   HistoryOptions,
   Page,
   PublishOptions,
@@ -17,7 +20,7 @@ import type {
   Stats,
   SubscribeOptions,
 } from "./types.js";
-import { type Answer, afterFields, formatCursor, parseCursor } from "./wire.js";
+import { type Answer, parseCursor } from "./wire.js";
 
 /** A stream's name, `"*"`, a prefix such as `"chat.*"`, or several of these. */
 export type Patterns = string | readonly string[];
@@ -32,7 +35,10 @@ export interface Client extends Stateful {
   /** Reads one page of stored events. */
   history<Data = unknown>(patterns: Patterns, options?: HistoryOptions): Promise<Page<Data>>;
   /** Yields every stored event that is selected, page after page. */
-  historyEvents<Data = unknown>(patterns: Patterns, options?: HistoryOptions): AsyncGenerator<GaplessEvent<Data>, void>;
+  historyEvents<Data = unknown>(
+    patterns: Patterns,
+    options?: HistoryEventsOptions,
+  ): AsyncGenerator<GaplessEvent<Data>, void>;
   /** Calls the token function now, and resolves once the relay has accepted the result. It waits for a connection. */
   refreshToken(options?: { signal?: AbortSignal | undefined }): Promise<void>;
   /** Ends every subscription. Unanswered publishes fail with `closed`, and may or may not be stored. */
@@ -55,7 +61,8 @@ const orAbort = (signal: AbortSignal | undefined) => (error: unknown) => {
 };
 
 // Closures, because a class's private fields cannot be reached through a proxy such as Vue's `ref` makes.
-function clientOf(session: Session): Client {
+function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
+  const { requests } = session;
   const keyPrefix = randomText();
   let published = 0;
 
@@ -72,7 +79,7 @@ function clientOf(session: Session): Client {
       key: ephemeral ? key : (key ?? keyPrefix + (published++).toString(36)),
     };
     const kind = ephemeral ? "ephemeral" : "durable";
-    const answer = await session.requests.submit(kind, fields, signal, toJSON(data, "data"));
+    const answer = await requests.submit(kind, fields, { signal, data: toJSON(data, "data") });
     const { id, ts, duplicate } = answer as Answer & { type: "OK" };
     return { id, ts, duplicate: Boolean(duplicate && key) };
   }
@@ -88,32 +95,10 @@ function clientOf(session: Session): Client {
     // JSON would turn NaN and Infinity into null, which means "start now".
     if (!Number.isFinite(start.last ?? 0))
       throw badRequest('last must be a number from 0 to 1000; for all, use from: "earliest"');
-    session.requests.encode({ streams, ...start });
-    const subscription = new SubscriptionState(session, streams, start);
+    requests.encode({ streams, ...start });
+    const subscription = new SubscriptionState(session, streams, start, options);
     session.subscriptions.add(subscription);
     return startSubscription<Data>(subscription, options).catch(orAbort(options.signal));
-  }
-
-  async function history<Data>(patterns: Patterns, options: HistoryOptions = {}): Promise<Page<Data>> {
-    const { after, before, reverse, limit, signal } = options;
-    const bounds = { ...afterFields(parseCursor(after)), before: parseCursor(before)?.id };
-    const fields = { type: "HISTORY", streams: [patterns].flat(), ...bounds, reverse, limit };
-    const page = (await session.requests.submit("history", fields, signal)) as Answer & { type: "PAGE" };
-    return {
-      events: (page.events ?? []) as GaplessEvent<Data>[],
-      more: page.more ?? false,
-      next: formatCursor({ id: page.next ?? 0, ts: page.next_ts ?? 0 }),
-    };
-  }
-
-  async function* historyEvents<Data>(patterns: Patterns, options: HistoryOptions = {}) {
-    const query = { ...options, limit: options.limit ?? 1000 };
-    for (;;) {
-      const page = await history<Data>(patterns, query);
-      yield* page.events;
-      if (!page.more) return;
-      query[query.reverse ? "before" : "after"] = page.next;
-    }
   }
 
   return {
@@ -129,9 +114,10 @@ function clientOf(session: Session): Client {
     onState: session.onState,
     publish,
     subscribe,
-    history,
-    historyEvents,
+    history: (patterns, options) => readPage(requests, [patterns].flat(), options),
+    historyEvents: (patterns, options) => readEvents(requests, [patterns].flat(), options),
     refreshToken: ({ signal } = {}) => session.refreshToken(signal),
     close: () => session.end(),
+    [INTERNALS]: { submit: (...request) => requests.submit(...request), badRequest },
   };
 }

@@ -2,7 +2,7 @@ import { abort, onAbort } from "./abort.js";
 import { connectionFailed, GaplessError, hasCode } from "./errors.js";
 import { now, SILENT_INTERVALS, STAGE_TIMEOUT_MS, type Timer } from "./timing.js";
 import type { Socket, SocketClass } from "./types.js";
-import { errorIn, type Frame, isWellFormed, type Welcome } from "./wire.js";
+import { errorIn, FEATURES, type Frame, isWellFormed, type Welcome } from "./wire.js";
 
 /** Frames are packed together up to this many characters, each of at most three bytes. */
 const MESSAGE_TARGET = 128 << 10;
@@ -31,9 +31,9 @@ export class Connection {
   /** Set if the upgrade was refused with Retry-After, which browsers do not reveal. */
   retryAfterMs = 0;
   onFrames: (frames: Frame[], bytesEach: number) => void = () => {};
-  onHeartbeat = () => {};
 
   readonly #socket: NodeSocket;
+  #features: Welcome["features"];
   /** Set until WELCOME has come. */
   #resolveWelcome: ((frame: Welcome) => void) | undefined;
   #sendQueue: string[] = [];
@@ -62,7 +62,7 @@ export class Connection {
   #listen(socket: NodeSocket): void {
     socket.addEventListener("open", () => {
       this.#startStageTimer("HELLO");
-      this.send({ type: "HELLO", token: this.token, features: ["sync"], heartbeat_ms: this.heartbeatMs });
+      this.send({ type: "HELLO", token: this.token, features: FEATURES, heartbeat_ms: this.heartbeatMs });
     });
     socket.addEventListener("message", ({ data }) => this.#receive(`${data}`));
     socket.addEventListener("close", ({ code, reason }) =>
@@ -73,6 +73,11 @@ export class Connection {
       if (this.#resolveWelcome) this.fail(this.#closeError(1006, this.#lastError));
     });
     socket.on?.("unexpected-response", (_, response) => this.#refused(response));
+  }
+
+  /** Whether the relay listed a feature in WELCOME. */
+  offers(feature: string): boolean {
+    return this.#features?.includes(feature) ?? false;
   }
 
   /** Sends a frame, in one message with others of the same task. No timer is involved, as hidden tabs delay those. */
@@ -139,10 +144,8 @@ export class Connection {
     if (!this.#resolveWelcome || this.ended.aborted) return;
     this.#resolveWelcome(welcome);
     this.#resolveWelcome = undefined;
-    this.#heartbeatTimer = setInterval(() => {
-      this.send({ type: "HEARTBEAT" });
-      this.onHeartbeat();
-    }, this.heartbeatMs);
+    this.#features = welcome.features;
+    this.#heartbeatTimer = setInterval(() => this.send({ type: "HEARTBEAT" }), this.heartbeatMs);
     this.#watchSilence();
   }
 

@@ -29,6 +29,8 @@ export class GaplessError extends Error {
 }
 
 export const badRequest = (message: string) => new GaplessError("bad_request", message);
+export const unsupported = (feature: string) =>
+  badRequest(`this relay does not offer "${feature}"; upgrade its nodes, and run "gapless migrate finish"`);
 export const connectionFailed = (message: string) => new GaplessError("connection_failed", message);
 export const closed = () => new GaplessError("closed", "it was closed; open a new one");
 export const hasCode = (error: unknown, code: ErrorCode) => error instanceof GaplessError && error.code === code;

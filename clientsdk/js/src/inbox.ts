@@ -1,44 +1,62 @@
-import type { GaplessEvent } from "./types.js";
+import { isErasedBy } from "./erasure.js";
+import type { Erasure, GaplessEvent } from "./types.js";
 import type { Position } from "./wire.js";
 
-/** An event, or else a marker that only moves the cursor or reports loss. */
+/** An event, a notice of an erase or a skip, or else a marker that only moves the cursor or reports loss. */
 export interface Item {
   event?: GaplessEvent;
+  erasure?: Erasure;
+  skipped?: Position;
   /** The cursor once it is taken. */
   position: Position;
+  /** Only a marker has none. */
   bytes: number;
   loss?: boolean;
   next?: Item;
 }
 
-/** Queues what was received and not yet taken. Neighbouring markers merge, so bounding the events bounds it all. */
+/** Queues what was received and not yet taken. Neighbouring markers merge, so bounding the bytes bounds it all. */
 export class Inbox {
   events = 0;
   bytes = 0;
-  #first: Item | undefined;
+  first: Item | undefined;
   #last: Item | undefined;
 
   add(item: Item): void {
     const last = this.#last;
-    if (last && !last.event && !item.event) {
+    if (last && !last.bytes && !item.bytes) {
       last.position = item.position;
       last.loss = last.loss || item.loss;
       return;
     }
     if (last) last.next = item;
-    else this.#first = item;
+    else this.first = item;
     this.#last = item;
     if (item.event) this.events++;
     this.bytes += item.bytes;
   }
 
   take(): Item | undefined {
-    const item = this.#first;
+    const item = this.first;
     if (!item) return undefined;
-    this.#first = item.next;
+    this.first = item.next;
     if (!item.next) this.#last = undefined;
     if (item.event) this.events--;
     this.bytes -= item.bytes;
     return item;
+  }
+
+  /** Drops the events that a notice covers. */
+  erase(erasure: Erasure): void {
+    if (this.events === 0) return;
+    let item = this.first;
+    this.first = this.#last = undefined;
+    this.events = this.bytes = 0;
+    while (item) {
+      const { next, event } = item;
+      item.next = undefined;
+      if (!event || !isErasedBy(event, erasure)) this.add(item);
+      item = next;
+    }
   }
 }

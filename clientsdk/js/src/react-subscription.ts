@@ -1,9 +1,11 @@
 import { useEffect } from "react";
 import type { Client, Patterns } from "./client.js";
+import { isErasedBy } from "./erasure.js";
 import { badRequest, GaplessError, hasCode } from "./errors.js";
 import { type Provided, type StateAndCause, useProvided } from "./react-client.js";
 import { useKeyedState, useLatest, usePerKey } from "./react-state.js";
-import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
+import type { Subscription } from "./subscription.js";
+import type { Cursor, Erasure, GaplessEvent, SubscribeOptions } from "./types.js";
 
 /** The start is read once for each set of patterns. The callbacks are those of the last render. */
 export type SubscriptionOptions = Omit<SubscribeOptions, "signal">;
@@ -24,6 +26,8 @@ interface Listener<Data> {
  */
 interface Progress {
   cursor?: Cursor;
+  /** The subscription that the cursor is from. */
+  source?: Pick<Subscription, "firstReplay">;
 }
 
 async function read<Data>(
@@ -40,12 +44,15 @@ async function read<Data>(
   const onCheckpoint = (cursor: Cursor) => {
     if (signal.aborted) return;
     progress.cursor = cursor;
+    progress.source = subscription;
     return listener.current.options.onCheckpoint?.(cursor);
   };
-  const after = progress.cursor ?? options.after;
-  const subscribe = () =>
-    client.subscribe<Data>(patterns, { ...options, after, onCheckpoint, onEphemeralLoss, signal });
-  const subscription = await subscribe().catch((error: Error) => {
+  const onErased = (erasure: Erasure) => listener.current.options.onErased?.(erasure);
+  const onSkipped = (through: Cursor) => listener.current.options.onSkipped?.(through);
+  const resume = progress.cursor && { after: progress.cursor, firstReplay: progress.source?.firstReplay };
+  const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped };
+  const subscribe = () => client.subscribe<Data>(patterns, { ...options, ...resume, ...callbacks, signal });
+  const subscription: Subscription<Data> = await subscribe().catch((error: Error) => {
     // Patterns may come in one render with the token that allows them, and a child's effect runs before its provider's.
     if (tokenSwap.current && hasCode(error, "forbidden")) return tokenSwap.current.then(subscribe);
     throw error;
@@ -111,7 +118,7 @@ export function useSubscription<Data = unknown>(
   return failure || patterns === null || patterns === undefined ? { state: "closed", cause: failure } : status;
 }
 
-/** Returns a subscription's newest events, oldest first, with its state. Other patterns start a new list. */
+/** Returns a subscription's newest events, oldest first and without the erased, with its state. Other patterns start a new list. */
 export function useEvents<Data = unknown>(
   patterns: Patterns | null | undefined,
   { keep = 1000, ...options }: EventsOptions = {},
@@ -119,5 +126,9 @@ export function useEvents<Data = unknown>(
   if (!(keep >= 1)) throw badRequest(`keep is ${keep}; use a number from 1 up`);
   const [events, setEvents] = useKeyedState<readonly GaplessEvent<Data>[]>(useKey(patterns), []);
   const add = (event: GaplessEvent<Data>) => setEvents((held) => [...held, event].slice(-keep));
-  return { ...useSubscription(patterns, add, options), events };
+  const onErased = (erasure: Erasure) => {
+    setEvents((held) => held.filter((event) => !isErasedBy(event, erasure)));
+    return options.onErased?.(erasure);
+  };
+  return { ...useSubscription(patterns, add, { ...options, onErased }), events };
 }

@@ -1,6 +1,6 @@
 import { onAbort, throwIfAborted } from "./abort.js";
 import type { Connection } from "./connection.js";
-import { badRequest, GaplessError } from "./errors.js";
+import { badRequest, GaplessError, unsupported } from "./errors.js";
 import { EPHEMERAL_TIMEOUT_MS, now, type Timer } from "./timing.js";
 import { type Answer, byteLength, errorIn, type Limits, type Welcome } from "./wire.js";
 
@@ -12,9 +12,20 @@ const OWN_LIMITS: Limits = {
   max_in_flight_bytes: 1_000_000,
 };
 
-type Kind = "durable" | "ephemeral" | "history" | "auth";
+/** Only a durable publish and a repeatable request are sent again when their answer was lost. */
+type Kind = "durable" | "repeatable" | "once" | "ephemeral" | "auth";
 
-interface Request {
+interface Extras {
+  signal?: AbortSignal | undefined;
+  /** An event's data, as JSON. */
+  data?: string;
+  /** A relay that does not list this is not sent the request. */
+  feature?: string;
+  /** What to send to such a relay instead. Without it, the request fails. */
+  fallback?: object | undefined;
+}
+
+interface Request extends Pick<Extras, "feature" | "fallback"> {
   ref: number;
   kind: Kind;
   text: string;
@@ -63,13 +74,14 @@ export class Requests {
     throw new GaplessError("too_large", `${size} bytes are over this relay's limit of ${limit}; split them up`);
   }
 
-  submit(kind: Kind, fields: object, signal?: AbortSignal, data?: string): Promise<Answer> {
+  submit(kind: Kind, fields: object, { signal, data, ...needs }: Extras = {}): Promise<Answer> {
     return new Promise((resolve, reject) => {
       throwIfAborted(signal);
       const ref = this.nextRef();
       const request: Request = {
         ref,
         kind,
+        ...needs,
         ...this.encode({ ...fields, ref }, data),
         settle(outcome) {
           removeListener();
@@ -132,9 +144,16 @@ export class Requests {
   }
 
   #send(request: Request): void {
-    this.#sent.set(request.ref, request);
+    const { ref, feature, fallback } = request;
+    const lacking = feature && !this.#connection?.offers(feature);
+    if (lacking && !fallback) {
+      // A request may be sent at once, before submit has finished with it.
+      queueMicrotask(() => request.settle(unsupported(feature)));
+      return;
+    }
+    this.#sent.set(ref, request);
     this.#sentBytes += request.bytes;
-    this.#connection?.send(request.text);
+    this.#connection?.send(lacking ? { ...fallback, ref } : request.text);
   }
 
   answer(frame: Answer): void {
@@ -168,7 +187,7 @@ export class Requests {
   detach(): void {
     const again: Request[] = [];
     for (const request of this.#sent.values()) {
-      if (request.abandoned || request.kind === "ephemeral" || request.kind === "auth") {
+      if (request.abandoned || (request.kind !== "durable" && request.kind !== "repeatable")) {
         request.settle(
           new GaplessError("unavailable", "the connection was lost before the answer; try again if it still matters"),
         );

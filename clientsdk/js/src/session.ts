@@ -25,7 +25,7 @@ function size(name: string, bytes: number): number {
  */
 export class Session extends Status implements Host {
   connection: Connection | undefined;
-  supportsSync = false;
+  lastReplayActivity = 0;
   readonly bufferBytes: number;
   readonly requests: Requests;
   readonly subscriptions = new Set<SubscriptionState>();
@@ -104,12 +104,8 @@ export class Session extends Status implements Host {
     if (connection.ended.aborted) return Promise.resolve(connection.ended.reason);
     this.connection = connection;
     this.#reconnectNow = new AbortController();
-    this.supportsSync = welcome.features?.includes("sync") ?? false;
     this.#refreshFailure = undefined;
     connection.onFrames = (frames, bytesEach) => this.#batch(() => this.#dispatch(connection, frames, bytesEach));
-    connection.onHeartbeat = () => {
-      for (const subscription of this.subscriptions) subscription.checkTimeout();
-    };
     this.#batch(() => {
       // The relay holds a SUBSCRIBE behind earlier publishes. One that resumes need not wait, but a new one must.
       for (const subscription of this.subscriptions) if (subscription.started) subscription.resume();
@@ -168,6 +164,9 @@ export class Session extends Status implements Host {
         const subscription = this.routes.get(frame.sub);
         subscription?.handle(frame, mixed ? JSON.stringify(frame).length : bytesEach);
         if (subscription && frame.type === "SYNC_REQUIRED") paused.push(subscription);
+      } else if (frame.type === "HEARTBEAT") {
+        // It came after all that the relay had sent, so a slow network does not pass for a silent replay.
+        for (const subscription of this.subscriptions) subscription.checkTimeout();
       }
     }
     // Nothing in this message can be the answer to a SYNC, so none is sent before its end.

@@ -2,19 +2,21 @@ import { holdLock, onRelease } from "./locks.js";
 import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker, WORKER_NAME } from "./port.js";
 import { randomText } from "./random.js";
 import type { SocketClass } from "./types.js";
+import { FEATURES } from "./wire.js";
 
 function startWorker(url: string | URL | undefined): SharedWorker {
   if (url) return new SharedWorker(url, { type: "module", name: WORKER_NAME });
   // Bundlers build the worker only if they find this very form, with nothing but literals.
   return new SharedWorker(new URL("./worker.js", import.meta.url), {
     type: "module",
-    name: "gapless-1" satisfies typeof WORKER_NAME,
+    name: "gapless-2" satisfies typeof WORKER_NAME,
   });
 }
 
 /**
  * Returns a class for the client's `WebSocket` option, by which the tabs of one user and relay share a connection.
- * The worker's script must be on the page's origin. If the worker cannot start, the tab uses a socket of its own.
+ * The worker's script must be on the page's origin. If the worker cannot start, or is too old, the tab uses a socket
+ * of its own.
  */
 export function sharedSocket(workerURL?: string | URL): SocketClass {
   class SharedSocket extends EventTarget {
@@ -42,11 +44,11 @@ export function sharedSocket(workerURL?: string | URL): SocketClass {
       }
     }
 
-    #openOwnSocket(): void {
+    #openOwnSocket(remedy = "serve it from this origin"): void {
       if (this.#lifetime.signal.aborted) return;
       if (globalThis.SharedWorker) {
         const script = workerURL ?? "its worker.js";
-        console.warn(`Gapless cannot start ${script}, so this tab has its own socket; serve it from this origin`);
+        console.warn(`Gapless cannot start ${script}, so this tab has its own socket; ${remedy}`);
       }
       this.close();
       this.#ownSocket = new WebSocket(this.url);
@@ -56,7 +58,10 @@ export function sharedSocket(workerURL?: string | URL): SocketClass {
     }
 
     #receive(message: ToTab): void {
-      if (message.type === "open") {
+      if (message.type === "open" && !FEATURES.every((feature) => message.features?.includes(feature))) {
+        // The relay would not send that worker all that this client expects, such as the notices of erases.
+        this.#openOwnSocket("it is from an older release, so serve the current one");
+      } else if (message.type === "open") {
         // The worker may live in the process of another tab, and die with it.
         const died = () => this.#emit("close", { code: CLOSE_TRY_AGAIN, reason: "the shared worker has ended" });
         if (message.lock) onRelease(message.lock, this.#lifetime.signal, died);

@@ -1,9 +1,17 @@
 import type { Connection } from "./connection.js";
-import { GaplessError } from "./errors.js";
+import { GaplessError, unsupported } from "./errors.js";
 import { Inbox, type Item } from "./inbox.js";
 import { type State, Status } from "./status.js";
-import { now, repairDelay, replayTimeout, STABLE_AFTER_MS, type Timer } from "./timing.js";
-import type { GaplessEvent, Stats } from "./types.js";
+import {
+  now,
+  progressTimeout,
+  repairDelay,
+  replayTimeout,
+  STABLE_AFTER_MS,
+  type Timer,
+  TURN_TIMEOUT_MS,
+} from "./timing.js";
+import type { Erasure, GaplessEvent, Stats, SubscribeOptions } from "./types.js";
 import { afterFields, type Delivery, errorIn, type Position } from "./wire.js";
 
 /** How many failed repairs in a row make a subscription degraded. */
@@ -14,8 +22,8 @@ const EVENT_OVERHEAD = 128;
 /** What a client shares with its subscriptions. */
 export interface Host {
   connection: Connection | undefined;
-  /** Whether the relay lets the client repair. */
-  supportsSync: boolean;
+  /** When any subscription that was not live last got a frame, or was retried. */
+  lastReplayActivity: number;
   readonly routes: Map<number, SubscriptionState>;
   readonly bufferBytes: number;
   readonly stats: Stats;
@@ -46,9 +54,17 @@ export class SubscriptionState extends Status {
   inbox = new Inbox();
   started = false;
   received: Position = { id: 0, ts: 0 };
+  /**
+   * A start that asked for what is kept skips removed events up to here: for ever at first, and then up to where it
+   * first went live. For any other start it is 0.
+   */
+  firstReplayEnd: number;
   /** Called when the start is fixed, the inbox grows or the subscription ends. */
   wake = () => {};
 
+  readonly #skipRemoved: boolean | undefined;
+  /** The furthest skip that was put in the inbox. A replay that starts over reports it again. */
+  #skippedThrough = 0;
   #id = 0;
   #phase: Phase = "unsubscribed";
   /** The position of the last SUBSCRIBE or SYNC. */
@@ -67,8 +83,12 @@ export class SubscriptionState extends Status {
     readonly host: Host,
     readonly streams: readonly string[],
     readonly start: Start,
+    { skipRemoved, firstReplay }: SubscribeOptions,
   ) {
     super();
+    this.#skipRemoved = skipRemoved;
+    const asksForKept = start.after ? firstReplay : start.last != null || start.from === "earliest";
+    this.firstReplayEnd = asksForKept ? Infinity : 0;
   }
 
   /** Sends the SUBSCRIBE or SYNC that is due, unless there is no connection, a backoff, or a half-full inbox. */
@@ -76,6 +96,14 @@ export class SubscriptionState extends Status {
     const { host } = this;
     const due = this.#phase === "unsubscribed" || this.#phase === "paused";
     if (!due || this.state === "closed" || !host.connection || this.#retryTimer || this.#overHalfFull) return;
+    const removal = host.connection.offers("removal");
+    if (this.#skipRemoved && !removal) {
+      this.end(unsupported("removal"));
+      return;
+    }
+    const after = afterFields(this.started ? this.received : this.start.after);
+    // Without a cursor, the relay sees for itself that the start asks for what is kept.
+    const skips = this.#skipRemoved || (removal && after && this.#maySkip);
     const subscribes = this.#phase === "unsubscribed";
     if (subscribes) {
       this.#id = host.nextRef();
@@ -85,20 +113,32 @@ export class SubscriptionState extends Status {
     this.#requestedAfter = this.received.id;
     this.#lastActivity = now();
     host.connection.send({
-      ...(subscribes ? { type: "SUBSCRIBE", streams: this.streams } : { type: "SYNC" }),
+      ...(subscribes
+        ? { type: "SUBSCRIBE", streams: this.streams, skip_removed: skips || undefined }
+        : { type: "SYNC" }),
       sub: this.#id,
-      ...(afterFields(this.started ? this.received : this.start.after) ?? this.start),
+      ...(after ?? this.start),
       // A quarter leaves slack for an event costing more here than on the wire.
-      max_bytes: host.supportsSync ? Math.ceil(host.bufferBytes / 4) : undefined,
+      max_bytes: host.connection.offers("sync") ? Math.ceil(host.bufferBytes / 4) : undefined,
     });
+  }
+
+  get #maySkip(): boolean {
+    return this.#skipRemoved || this.firstReplayEnd === Infinity;
+  }
+
+  get #awaitsRelay(): boolean {
+    return this.#phase === "subscribing" || this.#phase === "replaying";
   }
 
   get #overHalfFull(): boolean {
     return this.inbox.bytes > this.host.bufferBytes / 2;
   }
 
-  handle(frame: Delivery, bytes: number): void {
+  handle(frame: Delivery, textBytes: number): void {
+    const bytes = Math.ceil(textBytes) + EVENT_OVERHEAD;
     this.#lastActivity = now();
+    if (this.#awaitsRelay) this.host.lastReplayActivity = this.#lastActivity;
     if (frame.type === "CLOSED") {
       this.#removeRoute();
       if (frame.code === "unavailable") this.#resubscribe(errorIn(frame));
@@ -107,7 +147,14 @@ export class SubscriptionState extends Status {
       if (frame.type === "SUBSCRIBED") this.#handleSubscribed({ id: frame.id, ts: frame.ts });
     } else if (frame.type === "EVENT") {
       const { type: _type, sub: _sub, ...event } = frame;
-      this.#handleEvent(event, Math.ceil(bytes) + EVENT_OVERHEAD);
+      this.#handleEvent(event, bytes);
+    } else if (frame.type === "ERASED") {
+      const { type: _type, sub: _sub, ...erasure } = frame;
+      this.#handleErased(erasure, bytes);
+    } else if (frame.type === "SKIPPED") {
+      this.#handleSkipped({ id: frame.id, ts: frame.ts }, bytes);
+    } else if (frame.type === "PROGRESS") {
+      if (this.#phase !== "paused") this.#skipTo({ id: frame.id, ts: frame.ts });
     } else if (frame.type === "SYNCED") {
       this.#handleSynced({ id: frame.id, ts: frame.ts });
     } else if (frame.type === "SYNC_REQUIRED") {
@@ -133,21 +180,50 @@ export class SubscriptionState extends Status {
 
   #handleEvent(event: GaplessEvent, bytes: number): void {
     const durable = event.id >= 0;
-    if (durable && (this.#phase === "paused" || event.id <= this.received.id)) return;
-    if (this.inbox.events > 0 && this.inbox.bytes + bytes > this.host.bufferBytes) {
-      this.host.stats.overflows++;
-      this.#unsubscribe(); // it subscribes again once the application has made room
-      this.#setBehind();
-      return;
-    }
+    if ((durable && !this.#isNext(event.id)) || this.#overflows(bytes)) return;
     if (durable) this.#advance({ id: event.id, ts: event.ts });
     this.host.stats.events++;
     this.#add({ event, position: this.received, bytes });
   }
 
+  #handleErased(erasure: Erasure, bytes: number): void {
+    if (!this.#isNext(erasure.id)) return;
+    this.inbox.erase(erasure);
+    if (this.#overflows(bytes)) return;
+    this.#advance({ id: erasure.id, ts: erasure.ts });
+    this.#add({ erasure, position: this.received, bytes });
+  }
+
+  #handleSkipped(through: Position, bytes: number): void {
+    if (!this.#maySkip) {
+      // The relay still goes by a SUBSCRIBE from the first replay. Asked afresh, it says why the cursor has expired.
+      this.#resubscribe(repairFailed(`events up to ${through.id} were removed`));
+    } else if (through.id > this.#skippedThrough && !this.#overflows(bytes)) {
+      this.#skippedThrough = through.id;
+      this.#add({ skipped: through, position: this.received, bytes });
+    }
+  }
+
+  #isNext(id: number): boolean {
+    return this.#phase !== "paused" && id > this.received.id;
+  }
+
+  /** Unsubscribes if the inbox has no room. It subscribes again once the application has made some. */
+  #overflows(bytes: number): boolean {
+    if (this.inbox.bytes === 0 || this.inbox.bytes + bytes <= this.host.bufferBytes) return false;
+    this.host.stats.overflows++;
+    this.#unsubscribe();
+    this.#setBehind();
+    return true;
+  }
+
   #handleSynced(at: Position): void {
     if (this.#phase === "paused") return;
     this.#skipTo(at);
+    if (this.firstReplayEnd === Infinity) {
+      this.firstReplayEnd = this.received.id;
+      this.#addMarker(false); // for a checkpoint
+    }
     if (this.#phase !== "live") this.#liveAt = now();
     if (this.#interrupted) this.host.stats.repairs++;
     this.#interrupted = false;
@@ -183,12 +259,22 @@ export class SubscriptionState extends Status {
     this.#repairPending = true;
   }
 
-  /** Subscribes again if a relay that is otherwise alive ignores this subscription. */
+  /**
+   * Subscribes again if a relay that is otherwise alive ignores this subscription. A connection's replays take turns,
+   * so the short timeout runs only while all are silent. A retry restarts it, so they do not all retry at once.
+   */
   checkTimeout(): void {
-    const timeout = replayTimeout(this.#failedRepairs);
-    if ((this.#phase === "subscribing" || this.#phase === "replaying") && now() - this.#lastActivity >= timeout) {
-      this.#resubscribe(repairFailed(`the relay has sent nothing for this subscription in ${timeout / 1000} s`));
-    }
+    const { host } = this;
+    const silence = now() - this.#lastActivity;
+    const overdue = host.connection?.offers("removal")
+      ? silence >= TURN_TIMEOUT_MS ||
+        Math.min(silence, now() - host.lastReplayActivity) >= progressTimeout(this.#failedRepairs)
+      : silence >= replayTimeout(this.#failedRepairs);
+    if (!overdue || !this.#awaitsRelay) return;
+    host.lastReplayActivity = now();
+    this.#resubscribe(
+      repairFailed(`the relay has sent nothing for this subscription in ${Math.round(silence / 1000)} s`),
+    );
   }
 
   /** Moves the received position forward, which is what progress means. */

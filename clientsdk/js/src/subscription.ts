@@ -1,5 +1,6 @@
 import { onAbort, throwIfAborted, unlessAborted } from "./abort.js";
 import { badRequest, closed } from "./errors.js";
+import type { Item } from "./inbox.js";
 import type { Stateful } from "./status.js";
 import type { SubscriptionState } from "./subscription-state.js";
 import type { Cursor, GaplessEvent, SubscribeOptions } from "./types.js";
@@ -12,6 +13,11 @@ import { formatCursor, type Position } from "./wire.js";
 export interface Subscription<Data = unknown> extends Stateful, AsyncIterable<GaplessEvent<Data>> {
   /** The position taken so far, including the event in hand. */
   readonly cursor: Cursor;
+  /**
+   * True from a start with `last` or `from: "earliest"` until the cursor is where it first went live. So long, it skips
+   * what retention removes. Save it with the cursor, and pass it as the option `firstReplay`.
+   */
+  readonly firstReplay: boolean;
   /** How many events can be taken without waiting. */
   readonly buffered: number;
   /** The same as looping over the subscription, with a signal that ends this loop alone. The next may start at once. */
@@ -41,14 +47,36 @@ export function startSubscription<Data>(
 function publicSubscription<Data>(subscription: SubscriptionState, options: SubscribeOptions): Subscription<Data> {
   let taken = subscription.received;
   let saved: Position | undefined;
-  /** The last checkpoint, which a loop that was replaced may have left running. */
-  let saving: Promise<unknown> | undefined;
+  let savedFirstReplay = false;
+  /** The last call of a callback, which a loop that was replaced may have left running. */
+  let calling: Promise<unknown> | undefined;
   /** The loop that may take events. One that was aborted may be replaced, although it may not have unwound yet. */
   let current: { signal: AbortSignal | undefined } | undefined;
 
-  async function checkpoint(position: Position): Promise<void> {
+  const inFirstReplay = () => taken.id < subscription.firstReplayEnd;
+  const checkpointIsDue = () => options.onCheckpoint && (saved !== taken || savedFirstReplay !== inFirstReplay());
+
+  function track(call: Promise<void>): Promise<void> {
+    calling = call.catch(() => {});
+    return call;
+  }
+
+  async function checkpoint(position: Position, firstReplay: boolean): Promise<void> {
     await options.onCheckpoint?.(formatCursor(position));
     saved = position;
+    savedFirstReplay = firstReplay;
+  }
+
+  function take(): void {
+    taken = subscription.inbox.take()?.position ?? taken;
+    subscription.sendDueRequest();
+  }
+
+  /** A notice stays in the inbox until its callback has succeeded, so that the cursor never passes one that failed. */
+  async function report({ erasure, skipped }: Item): Promise<void> {
+    if (erasure) await options.onErased?.(erasure);
+    if (skipped) await options.onSkipped?.(formatCursor(skipped));
+    take();
   }
 
   async function* events({ signal }: { signal?: AbortSignal | undefined } = {}) {
@@ -61,19 +89,16 @@ function publicSubscription<Data>(subscription: SubscriptionState, options: Subs
     subscription.wake();
     const removeListener = onAbort(signal, () => subscription.wake());
     try {
-      if (saving) await unlessAborted(signal, saving);
+      if (calling) await unlessAborted(signal, calling);
       for (;;) {
-        if (options.onCheckpoint && saved !== taken && current === loop) {
-          const done = checkpoint(taken);
-          saving = done.catch(() => {});
-          await done;
-        }
+        if (current === loop && checkpointIsDue()) await track(checkpoint(taken, inFirstReplay()));
         throwIfAborted(signal);
         throwIfAborted(options.signal);
-        const item = subscription.inbox.take();
-        if (item) {
-          taken = item.position;
-          subscription.sendDueRequest();
+        const item = subscription.inbox.first;
+        if (item?.erasure || item?.skipped) {
+          await track(report(item));
+        } else if (item) {
+          take();
           if (item.loss) options.onEphemeralLoss?.();
           if (item.event) yield item.event as GaplessEvent<Data>;
         } else if (subscription.state !== "closed") {
@@ -98,6 +123,9 @@ function publicSubscription<Data>(subscription: SubscriptionState, options: Subs
     },
     get cursor() {
       return formatCursor(taken);
+    },
+    get firstReplay() {
+      return inFirstReplay();
     },
     get buffered() {
       return subscription.inbox.events;

@@ -28,8 +28,15 @@ export const refusedTokenDelay = (failures: number) =>
   failures < QUICK_TOKEN_RETRIES ? 400 + Math.random() * 200 : backoff(4000, failures - QUICK_TOKEN_RETRIES);
 
 export const repairDelay = (failedRepairs: number) => backoff(500, failedRepairs - 1);
-/** It doubles, as a relay is also silent while it searches a long log for a rare match, and starting over loses that work. */
+/**
+ * For a relay that reports no progress. It doubles, as that relay is also silent while it searches a long log for a
+ * rare match, and starting over loses that work.
+ */
 export const replayTimeout = (failedRepairs: number) => ANSWER_TIMEOUT_MS << Math.min(failedRepairs, 4);
+/** How long all of a connection's replays may be silent, if the relay reports progress. Reads queue under load, so it doubles. */
+export const progressTimeout = (failedRepairs: number) => 30_000 << Math.min(failedRepairs, 3);
+/** How long one replay may be silent while others of its connection are served. */
+export const TURN_TIMEOUT_MS = 300_000;
 
 /** Resolves after the time, or as soon as the signal aborts. */
 export function sleep(ms: number, signal: AbortSignal): Promise<void> {

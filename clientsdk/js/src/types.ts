@@ -12,6 +12,17 @@ export interface GaplessEvent<Data = unknown> {
   from?: string;
 }
 
+/** The notice that an erase leaves in a stream. It has a place of its own in the log, and `ids` or `through`. */
+export interface Erasure {
+  id: number;
+  ts: number;
+  stream: string;
+  /** The events that were erased. */
+  ids?: number[];
+  /** All of the stream's events up to this id were erased. */
+  through?: number;
+}
+
 /** What the client needs of a WebSocket. The browser's and that of the `ws` package both fit. */
 export interface Socket {
   send(text: string): void;
@@ -63,6 +74,14 @@ export interface SubscribeOptions {
   /** Starts with this many of the newest events, at most 1,000. */
   last?: number | undefined;
   from?: "now" | "earliest" | undefined;
+  /** Carries on where retention has removed a match, which is otherwise `cursor_expired`. */
+  skipRemoved?: boolean | undefined;
+  /** With `after`, what the subscription's `firstReplay` was when that cursor was saved. */
+  firstReplay?: boolean | undefined;
+  /** The loop calls and awaits it with each notice of an erase, in order with the events. */
+  onErased?: ((erasure: Erasure) => unknown) | undefined;
+  /** The loop calls and awaits it before it passes events that retention removed. They lie up to `through`. */
+  onSkipped?: ((through: Cursor) => unknown) | undefined;
   /** The loop calls and awaits it with each cursor worth saving. */
   onCheckpoint?: ((cursor: Cursor) => unknown) | undefined;
   /** The loop calls it where ephemeral events may have been lost. */
@@ -78,7 +97,16 @@ export interface HistoryOptions {
   reverse?: boolean | undefined;
   /** Events in one page, at most 1,000. */
   limit?: number | undefined;
+  /** Reads on where retention has removed a match after `after`, which is otherwise `cursor_expired`. */
+  skipRemoved?: boolean | undefined;
   signal?: AbortSignal | undefined;
+}
+
+export interface HistoryEventsOptions extends HistoryOptions {
+  /** Called and awaited with each notice of an erase, in order with the events. */
+  onErased?: ((erasure: Erasure) => unknown) | undefined;
+  /** Called and awaited before each page from which retention may have removed matches. */
+  onSkipped?: (() => unknown) | undefined;
 }
 
 export interface Page<Data = unknown> {
@@ -87,6 +115,10 @@ export interface Page<Data = unknown> {
   more: boolean;
   /** Pass it as `after`, or as `before` when in reverse. */
   next: Cursor;
+  /** The notices of erases within the page, if there are any. */
+  erased?: Erasure[];
+  /** Set if retention may have removed matches. */
+  skipped?: boolean;
 }
 
 /** Counts over a client's life. */

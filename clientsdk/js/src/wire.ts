@@ -1,5 +1,8 @@
 import { badRequest, GaplessError } from "./errors.js";
-import type { Cursor, GaplessEvent } from "./types.js";
+import type { Cursor, Erasure, GaplessEvent } from "./types.js";
+
+/** What the client lists in HELLO. */
+export const FEATURES = ["sync", "removal"];
 
 export interface Position {
   id: number;
@@ -24,30 +27,51 @@ interface Refusal {
   message: string;
 }
 
+interface PageFields {
+  events: GaplessEvent[] | null;
+  more?: boolean;
+  next: number;
+  next_ts?: number;
+  erased?: Erasure[] | null;
+  skipped?: boolean;
+}
+
+interface StreamListFields {
+  list: { stream: string; events: number; bytes: number; newest: number; newest_ts: number }[] | null;
+  more?: boolean;
+  next_stream?: string;
+}
+
 export type Answer = { ref: number } & (
   | ({ type: "OK"; duplicate?: boolean } & Position)
-  | { type: "PAGE"; events: GaplessEvent[] | null; more?: boolean; next: number; next_ts?: number }
+  | ({ type: "PAGE" } & PageFields)
+  | ({ type: "STREAM_LIST" } & StreamListFields)
   | ({ type: "ERROR" } & Refusal)
 );
 
 export type Delivery = { sub: number } & (
   | ({ type: "EVENT" } & GaplessEvent)
-  | ({ type: "SUBSCRIBED" | "SYNCED" } & Position)
+  | ({ type: "ERASED" } & Erasure)
+  | ({ type: "SUBSCRIBED" | "SYNCED" | "SKIPPED" | "PROGRESS" } & Position)
   | { type: "SYNC_REQUIRED"; after: number; after_ts?: number; reason: string; dropped?: number }
   | ({ type: "CLOSED" } & Refusal)
 );
 
 export type Frame = Welcome | Answer | Delivery | { type: "HEARTBEAT" };
 
-export const isAnswer = (frame: Frame): frame is Answer => ["OK", "PAGE", "ERROR"].includes(frame.type);
+export const isAnswer = (frame: Frame): frame is Answer => ["OK", "PAGE", "STREAM_LIST", "ERROR"].includes(frame.type);
 
 /** Checks the fields that move a cursor or reach the application. */
 export function isWellFormed(frame: Frame | null): boolean {
   switch (frame?.type) {
     case "EVENT":
       return Number.isInteger(frame.id) && typeof frame.stream === "string" && frame.data !== undefined;
+    case "ERASED":
+      return Number.isInteger(frame.id) && typeof frame.stream === "string" && Array.isArray(frame.ids ?? []);
     case "SUBSCRIBED":
     case "SYNCED":
+    case "SKIPPED":
+    case "PROGRESS":
       return Number.isInteger(frame.id);
     case "SYNC_REQUIRED":
       return Number.isInteger(frame.after);

@@ -7,7 +7,7 @@ import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker } from "./port.js";
 import { randomText } from "./random.js";
 import { type Request, SharedConnection, type Tab } from "./shared-connection.js";
 import { HEARTBEAT_MS, now, SILENT_INTERVALS, type Timer } from "./timing.js";
-import type { Frame } from "./wire.js";
+import { FEATURES, type Frame } from "./wire.js";
 
 /** A tab that leaves this much unread is disconnected. It resumes from its own cursor when it runs again. */
 const MAX_UNREAD = 8 << 20;
@@ -55,7 +55,7 @@ class TabPort implements Tab {
     if (message.type === "open") {
       this.#url = message.url;
       if (message.lock) onRelease(message.lock, this.#lifetime.signal, () => this.#leave());
-      void locked.then((held) => this.#post({ type: "open", lock: held && lockName }));
+      void locked.then((held) => this.#post({ type: "open", lock: held && lockName, features: FEATURES }));
     } else if (message.type === "send") {
       for (const frame of [JSON.parse(message.text)].flat()) this.#handle(frame);
     } else if (message.type === "taken") {

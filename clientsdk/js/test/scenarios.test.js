@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { connect } from "../../../internal/jsclient/client.js";
+import { erase, eraseStream, listStreams } from "../../../internal/jsclient/streams.js";
 import { settle, simulate, track } from "./simulation.js";
 
 const folder = new URL("../../testdata/scenarios/", import.meta.url);
@@ -12,6 +13,7 @@ assert.ok(files.length > 0, "found no scenarios");
 const padding = (bytes = 0) => "x".repeat(Math.max(bytes - 2, 0));
 const span = (first, last) => Array.from({ length: last - first + 1 }, (_, i) => first + i);
 const isVariable = (value) => typeof value === "string" && value.startsWith("$");
+const describe = ({ id, ids, through }) => `${id} erased ${through ? `through ${through}` : ids.join(" ")}`;
 
 function codeOf(error) {
   if (!error) return "";
@@ -30,6 +32,7 @@ class Player {
   #receipts = {};
   #checkpoints = [];
   #losses = 0;
+  #heard = [];
 
   constructor(world, { heartbeat_ms, buffer_bytes, keep_trying, token, tokens }) {
     this.#world = world;
@@ -80,8 +83,8 @@ class Player {
     return this.#connecting.value;
   }
 
-  async accept({ hello, limits }) {
-    const accepted = await this.#world.accept(limits);
+  async accept({ hello, limits, features }) {
+    const accepted = await this.#world.accept(limits, features);
     this.#peer = accepted.peer;
     this.#match(accepted.hello, hello);
   }
@@ -136,10 +139,36 @@ class Player {
     assert.equal(this.#world.relay.attempts.length, 0, "unexpected connection");
   }
 
-  subscribe(start) {
+  subscribe({ skip_removed: skipRemoved, first_replay: firstReplay, ...start }) {
     const onCheckpoint = (cursor) => this.#checkpoints.push(Number.parseInt(cursor, 10));
     const onEphemeralLoss = () => this.#losses++;
-    this.#subscribing = track(this.#client.subscribe("a", { ...start, onCheckpoint, onEphemeralLoss }));
+    const hear = (what) => this.#heard.push(`${what} at ${Number.parseInt(this.#subscribing.value.cursor, 10)}`);
+    const onErased = (erasure) => hear(describe(erasure));
+    const onSkipped = (through) => hear(`skipped through ${Number.parseInt(through, 10)}`);
+    const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped };
+    this.#subscribing = track(this.#client.subscribe("a", { ...start, skipRemoved, firstReplay, ...callbacks }));
+  }
+
+  history({ name, skip_removed: skipRemoved, ...bounds }) {
+    const onErased = (erasure) => this.#heard.push(describe(erasure));
+    const onSkipped = () => this.#heard.push("skipped");
+    const read = async () => {
+      const events = this.#client.historyEvents("a", { ...bounds, skipRemoved, onErased, onSkipped });
+      for await (const { id } of events) this.#heard.push(`${id}`);
+    };
+    this.#receipts[name] = track(read());
+  }
+
+  erase({ name, id }) {
+    this.#receipts[name] = track(id === undefined ? eraseStream(this.#client, "a") : erase(this.#client, "a", id));
+  }
+
+  streams({ name, ...options }) {
+    const hear = ({ streams, more, next }) => {
+      for (const s of streams) this.#heard.push(`${s.stream} ${s.events} ${s.bytes} ${s.newest}-${s.newestTs}`);
+      if (more) this.#heard.push(`more after ${next}`);
+    };
+    this.#receipts[name] = track(listStreams(this.#client, "*", options).then(hear));
   }
 
   publish({ name, data, bytes, key, ephemeral }) {
@@ -162,6 +191,7 @@ class Player {
     const loop = async () => {
       for await (const { id, data } of this.#subscribing.value) {
         assert.ok(data === id || /^x*$/.test(data), `event ${id} holds ${data}`);
+        this.#heard.push(`${id}`);
         if (got.push(id) === ids.length) break;
       }
     };
@@ -204,6 +234,8 @@ class Player {
       buffered: subscription?.buffered,
       checkpoints: this.#checkpoints,
       losses: this.#losses,
+      heard: this.#heard.splice(0),
+      first_replay: subscription?.firstReplay,
       sockets: this.#world.relay.sockets,
       heartbeats: this.#peer.heartbeats,
     };

@@ -67,11 +67,11 @@ export function simulate(t) {
   }
 
   /** Takes the next connection, and returns it with its HELLO. */
-  async function accept(limits) {
+  async function accept(limits, features = []) {
     const peer = await waitFor("a connection", () => relay.attempts.shift());
     peer.emit("open");
     const hello = await waitFor("HELLO", () => peer.frames.shift());
-    peer.deliver([{ type: "WELCOME", conn: "c", features: ["sync"], limits }]);
+    peer.deliver([{ type: "WELCOME", conn: "c", features: ["sync", ...features], limits }]);
     return { peer, hello };
   }
 
