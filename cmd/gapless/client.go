@@ -77,6 +77,9 @@ type selection struct {
 	Patterns []string         `arg:"" name:"pattern" help:"A stream name, a prefix such as 'chat.*', or '*' for all. Quote the star."`
 	After    *protocol.Cursor `placeholder:"CURSOR" help:"Only events after this id, or id-ts."`
 	Count    *int64           `placeholder:"N" help:"Exit after this many events."`
+
+	SkipRemoved bool `help:"Carry on past events that retention has removed after the cursor."`
+	Notices     bool `help:"Also print the notices of erases, which have ids or through in place of data."`
 }
 
 func (s selection) check() error {

@@ -59,6 +59,35 @@ func (f cursorFile) save(cursor protocol.Cursor) error {
 	return nil
 }
 
+// firstReplayMark is the path of an empty file that exists while the cursor is in a
+// first replay, which skips what retention removes. The cursor file has no room to say so.
+func (f cursorFile) firstReplayMark() string { return string(f) + ".first-replay" }
+
+func (f cursorFile) inFirstReplay() bool {
+	_, err := os.Stat(f.firstReplayMark())
+	return err == nil
+}
+
+// saveWithMark makes the mark before the cursor is saved, and removes it after. So no
+// crash leaves a cursor of the first replay without it.
+func (f cursorFile) saveWithMark(cursor protocol.Cursor, firstReplay bool) error {
+	marked := f.inFirstReplay()
+	if firstReplay && !marked {
+		if err := os.WriteFile(f.firstReplayMark(), nil, 0o600); err != nil {
+			return unusableCursorFile(err)
+		}
+	}
+	if err := f.save(cursor); err != nil {
+		return err
+	}
+	if marked && !firstReplay {
+		if err := os.Remove(f.firstReplayMark()); err != nil {
+			return unusableCursorFile(err)
+		}
+	}
+	return nil
+}
+
 func unusableCursorFile(err error) error {
 	return fmt.Errorf("cannot use the cursor file: %w; name a file in a folder that exists and that you can write to", err)
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/gapless-relay/gapless/clientsdk"
+	"github.com/gapless-relay/gapless/internal/pageorder"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -27,7 +28,7 @@ func (c *historyCmd) Run(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	query := clientsdk.Query{Patterns: c.Patterns, After: c.After, Reverse: c.Reverse, Limit: protocol.MaxPageEvents}
+	query := clientsdk.Query{Patterns: c.Patterns, After: c.After, Reverse: c.Reverse, Limit: protocol.MaxPageEvents, SkipRemoved: c.SkipRemoved}
 	if c.Before != nil {
 		query.Before = max(c.Before.ID, 1) // to the client, 0 means no bound
 	}
@@ -43,6 +44,7 @@ func (c *historyCmd) Run(ctx context.Context) error {
 // does not count towards --timeout.
 func (c *historyCmd) printPages(ctx context.Context, client *clientsdk.Client, query clientsdk.Query) error {
 	var out printer
+	var notedSkip bool
 	progress := stderr.track("written", !isTerminal(os.Stdout))
 	defer progress.stop()
 	for !c.countReached(out.printed) {
@@ -53,20 +55,30 @@ func (c *historyCmd) printPages(ctx context.Context, client *clientsdk.Client, q
 		if err != nil {
 			return err
 		}
-		for _, event := range page.Events {
-			if err := out.print(event); err != nil {
-				return err
-			}
+		if page.Skipped && !notedSkip {
+			notedSkip = true
+			notef("skipping events that retention has removed")
 		}
-		if err := out.flush(); err != nil || !page.More {
+		if err := c.printPage(&out, page); err != nil || !page.More {
 			return err
 		}
 		progress.events.Store(out.printed)
-		if c.Reverse {
-			query.Before = max(page.Next.ID, 1)
-		} else {
-			query.After = &page.Next
-		}
+		query = query.Next(page)
 	}
 	return nil
+}
+
+func (c *historyCmd) printPage(out *printer, page protocol.Page) error {
+	for event, erasure := range pageorder.Entries(page, c.Reverse) {
+		var err error
+		if event != nil {
+			err = out.print(*event)
+		} else if c.Notices {
+			err = out.printNotice(*erasure)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return out.flush()
 }

@@ -43,8 +43,19 @@ type printer struct {
 }
 
 func (p *printer) print(event protocol.Event) error {
-	p.buffer = append(event.AppendJSON(p.buffer), '\n')
+	p.buffer = event.AppendJSON(p.buffer)
 	p.printed++
+	return p.endLine()
+}
+
+// printNotice does not add to the count of events.
+func (p *printer) printNotice(erasure protocol.Erasure) error {
+	p.buffer = erasure.AppendJSON(p.buffer)
+	return p.endLine()
+}
+
+func (p *printer) endLine() error {
+	p.buffer = append(p.buffer, '\n')
 	if len(p.buffer) < 64<<10 {
 		return nil
 	}

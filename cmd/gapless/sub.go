@@ -53,6 +53,9 @@ func (c *subCmd) start() (clientsdk.Start, error) {
 		if err != nil {
 			return clientsdk.Start{}, err
 		}
+		if saved != nil && c.CursorFile.inFirstReplay() {
+			return clientsdk.After(*saved).FirstReplay(), nil
+		}
 		after = cmp.Or(saved, after)
 	}
 	switch {
@@ -71,6 +74,9 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.SkipRemoved {
+		start = start.SkipRemoved()
+	}
 	client, err := c.dial(ctx)
 	if err != nil {
 		return err
@@ -80,7 +86,7 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w := subscriptionWriter{sub: sub, file: c.CursorFile}
+	w := subscriptionWriter{sub: sub, file: c.CursorFile, notices: c.Notices}
 	if err := w.commit(); err != nil {
 		return err
 	}
@@ -99,11 +105,13 @@ const commitInterval = 100 * time.Millisecond
 // cursor is saved only after the events before it are written out, so a crash can
 // repeat events but never skip one.
 type subscriptionWriter struct {
-	sub        *clientsdk.Subscription
-	out        printer
-	file       cursorFile
-	saved      *protocol.Cursor
-	lastCommit time.Time
+	sub              *clientsdk.Subscription
+	out              printer
+	file             cursorFile
+	notices          bool // whether to print those of erases
+	saved            *protocol.Cursor
+	savedFirstReplay bool
+	lastCommit       time.Time
 }
 
 func (w *subscriptionWriter) run(ctx context.Context, done func(printed int64) bool) error {
@@ -119,6 +127,14 @@ func (w *subscriptionWriter) run(ctx context.Context, done func(printed int64) b
 		}
 	}
 	w.sub.OnCheckpoint(func(protocol.Cursor) { commitIfDue() }) // a quiet stream's cursor moves too
+	w.sub.OnSkipped(func(through protocol.Cursor) {
+		notef("skipping events up to %d that retention has removed", through.ID)
+	})
+	w.sub.OnErased(func(erasure protocol.Erasure) {
+		if w.notices && failure == nil {
+			failure = w.out.printNotice(erasure) // the checkpoint that follows acts on it
+		}
+	})
 	for event, err := range w.sub.Events(ctx) {
 		if err == nil {
 			failure = w.out.print(event)
@@ -138,14 +154,15 @@ func (w *subscriptionWriter) commit() error {
 	if err := w.out.flush(); err != nil {
 		return err
 	}
-	if cursor := w.sub.Cursor(); w.file != "" && (w.saved == nil || *w.saved != cursor) {
+	cursor, firstReplay := w.sub.Cursor(), w.sub.FirstReplay()
+	if w.file != "" && (w.saved == nil || *w.saved != cursor || w.savedFirstReplay != firstReplay) {
 		if err := syncOutput(); err != nil {
 			return err
 		}
-		if err := w.file.save(cursor); err != nil {
+		if err := w.file.saveWithMark(cursor, firstReplay); err != nil {
 			return err
 		}
-		w.saved = &cursor
+		w.saved, w.savedFirstReplay = &cursor, firstReplay
 	}
 	w.lastCommit = time.Now()
 	return nil
