@@ -19,9 +19,10 @@ function setTyping(name, isTyping) {
   $("#typing").textContent = names.length ? `${names.join(", ")} ${names.length > 1 ? "are" : "is"} typing…` : "";
 }
 
-function showMessage({ name, text }) {
+function showMessage(id, { name, text }) {
   const [line, author] = [document.createElement("p"), document.createElement("b")];
   author.textContent = `${name}: `;
+  line.dataset.id = id;
   line.append(author, `${text}`);
   $("#messages").append(line);
   if ($("#messages").children.length > KEPT_MESSAGES) $("#messages").firstElementChild.remove();
@@ -65,17 +66,22 @@ async function importClient() {
 }
 
 try {
-  const { connect } = await importClient();
+  const { connect, isErasedBy } = await importClient();
   const client = await connect(RELAY, { keepTrying: true });
   client.onState(showState);
   showState(client.state);
-  const events = await client.subscribe(room, { last: 50 });
+  const onErased = (erasure) => {
+    for (const line of [...$("#messages").children]) {
+      if (isErasedBy({ id: Number(line.dataset.id), stream: room }, erasure)) line.remove();
+    }
+  };
+  const events = await client.subscribe(room, { last: 50, onErased });
   enableForm(client);
   for await (const { id, data } of events) {
     if (typeof data?.name !== "string") continue;
     const ephemeral = id < 0;
     setTyping(data.name, ephemeral && data.name !== $("#name").value);
-    if (!ephemeral) showMessage(data);
+    if (!ephemeral) showMessage(id, data);
   }
 } catch (error) {
   showState("stopped", error);

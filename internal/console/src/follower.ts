@@ -1,4 +1,4 @@
-import { type Client, connect, type GaplessEvent, type Subscription } from "served:client.js";
+import { type Client, connect, type Erasure, type GaplessEvent, type Subscription } from "served:client.js";
 import { gatedSocket, ReadGate } from "./read-gate.js";
 import { RELAY } from "./relay.js";
 
@@ -13,6 +13,7 @@ export class Follower {
   readonly gate = new ReadGate();
   onGap: ((gap: Gap) => void) | undefined;
   onEvent: ((event: GaplessEvent) => void) | undefined;
+  onErased: ((erasure: Erasure) => void) | undefined;
   reader: Client | undefined;
   subscription: Subscription | undefined;
 
@@ -43,7 +44,7 @@ export class Follower {
 
   async #subscribe(reader: Client, start: (head: number) => void, show: (event: GaplessEvent) => void): Promise<void> {
     try {
-      this.subscription = await reader.subscribe(this.patterns);
+      this.subscription = await reader.subscribe(this.patterns, { onErased: (erasure) => this.onErased?.(erasure) });
       this.ended.throwIfAborted();
       start(Number.parseInt(this.subscription.cursor, 10));
       this.#read(this.subscription, show).catch((error) => this.end(error));

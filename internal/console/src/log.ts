@@ -1,4 +1,4 @@
-import type { GaplessEvent, Page } from "served:client.js";
+import { type Erasure, type GaplessEvent, isErasedBy, type Page } from "served:client.js";
 import { byId, explain, number, setText } from "./dom.js";
 import { draw, type Row, toRow } from "./rows.js";
 
@@ -69,6 +69,15 @@ export class Log {
     this.#arrived++;
     this.#waiting.push(toRow(event, event.id < 0 ? this.#head + 1 : event.id));
     if (this.#waiting.length >= 2 * LIVE_ROWS) this.#waiting.splice(0, LIVE_ROWS);
+  }
+
+  erase(erasure: Erasure): void {
+    const kept = this.#waiting.filter((row) => !isErasedBy(row, erasure));
+    this.#arrived -= this.#waiting.length - kept.length;
+    this.#waiting = kept;
+    for (const row of [...this.#rows.children] as HTMLElement[]) {
+      if (isErasedBy({ id: Number(row.dataset.id), stream: `${row.dataset.stream}` }, erasure)) row.remove();
+    }
   }
 
   /** Draws what came, unless that would move rows that someone is reading. */

@@ -32,6 +32,7 @@ async function follow(patterns: string[]): Promise<Follower> {
   const follower = new Follower(patterns, typedToken());
   current?.end(new Error("The page began to follow afresh."));
   current = follower;
+  follower.onErased = (erasure) => log.erase(erasure);
   patternsField.value = patterns.join(", ");
   history.replaceState(null, "", `?${new URLSearchParams({ follow: `${patterns}` })}`);
   requests.useToken(follower.token);

@@ -35,7 +35,7 @@ export function draw({ id, ts, stream, data, from, before }: Row): HTMLElement {
     element("span", "data", ...(from ? [element("span", "id", `${from} `)] : []), text),
   );
   const row = element("details", id < 0 ? "ephemeral" : "", summary);
-  row.dataset.before = `${before}`;
+  Object.assign(row.dataset, { id, stream, before });
   row.ontoggle = () => {
     text.data = data;
   };
