@@ -22,6 +22,7 @@ var relayKind = roleKind{
 		// Nodes of v0.1.0 call these.
 		"append", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
+	tables: map[string][]string{"retention": {"SELECT"}},
 }
 
 var appKind = roleKind{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/removal"
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -18,12 +19,16 @@ const (
 // is still connecting, or through a pooler.
 type adminStore struct{ *store.Store }
 
-func (s adminStore) Status(ctx context.Context) (status store.Status, err error) {
-	err = retryTimeouts(ctx, func() (bool, error) {
-		status, err = s.Store.Status(ctx)
-		return false, err
-	})
-	return status, err
+func (s adminStore) Status(ctx context.Context) (store.Status, error) {
+	return retried(ctx, func() (store.Status, error) { return s.Store.Status(ctx) })
+}
+
+func (s adminStore) CountEvents(ctx context.Context, through int64) (int64, error) {
+	return retried(ctx, func() (int64, error) { return s.Removal().CountEvents(ctx, through) })
+}
+
+func (s adminStore) Rules(ctx context.Context) ([]removal.Rule, error) {
+	return retried(ctx, func() ([]removal.Rule, error) { return s.Removal().Rules(ctx) })
 }
 
 func (s adminStore) Revoke(ctx context.Context, subject string) error {
@@ -38,6 +43,14 @@ func (s adminStore) Trim(ctx context.Context, through int64, progress func(remov
 		return step > 0, err
 	})
 	return removed, floor, err
+}
+
+func retried[T any](ctx context.Context, try func() (T, error)) (result T, err error) {
+	err = retryTimeouts(ctx, func() (bool, error) {
+		result, err = try()
+		return false, err
+	})
+	return result, err
 }
 
 func retryTimeouts(ctx context.Context, try func() (progressed bool, err error)) error {

@@ -15,7 +15,10 @@ func TestSavedScriptsGetTheirCompletions(t *testing.T) {
 	}
 	for line, want := range map[string]string{
 		"mi":                         "migrate",
-		"help migrate ":              "down status up",
+		"help migrate ":              "down finish status up",
+		"retention ":                 "list set unset",
+		"retention set a --max":      "--max-age --max-events",
+		"erase --s":                  "--sender --stream",
 		"migrate down --f":           "--force",
 		"sub a --url status --from ": "earliest now",
 		"sub a --from=e":             "--from=earliest",

@@ -42,16 +42,15 @@ func decodeDatabaseURL(ctx *kong.DecodeContext, target reflect.Value) error {
 }
 
 // openStore opens a database whose schema suits this release.
-func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (db adminStore, schemaVersion int64, err error) {
-	schema, err := migrations.Inspect(ctx, f.DatabaseURL)
-	if err != nil {
-		return db, 0, explainDatabase(err)
+func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (db adminStore, schema migrations.Status, err error) {
+	if schema, err = migrations.Inspect(ctx, f.DatabaseURL); err != nil {
+		return db, schema, explainDatabase(err)
 	}
 	if err := schema.Usable(); err != nil {
-		return db, 0, explainDatabase(err)
+		return db, schema, explainDatabase(err)
 	}
 	db.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
-	return db, schema.Version, err
+	return db, schema, err
 }
 
 // withStore opens the store, runs task, and adds a remedy to its error.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-relay/gapless/migrations"
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 // explainDatabase adds the remedy to the errors that admins commonly meet.
@@ -21,6 +22,9 @@ func explainDatabase(err error) error {
 	}
 	if errors.Is(err, migrations.ErrNeedsUp) {
 		return fmt.Errorf("%w with the same --database-url", err)
+	}
+	if refusal, ok := errors.AsType[*protocol.Error](err); ok && refusal.Code == protocol.CodeBadRequest {
+		return errors.New(refusal.Message) // the schema's own, with a remedy
 	}
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
@@ -43,6 +47,16 @@ func explainDatabase(err error) error {
 	}
 	if isServerTimeout(err) {
 		return fmt.Errorf("%w; raise that timeout for this role, or give the database's direct address in place of a pooler's", err)
+	}
+	return err
+}
+
+func isDenied(err error) bool { return err != nil && hasSQLState("42501")(err) }
+
+// explainAppRights is for the commands that the application's role may run.
+func explainAppRights(err error) error {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && isDenied(err) {
+		return fmt.Errorf("%s; connect as the database's owner, or as the role given to `gapless migrate up --app-role`", pgErr.Message)
 	}
 	return err
 }

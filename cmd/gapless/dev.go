@@ -9,6 +9,7 @@ import (
 
 	"github.com/gapless-relay/gapless/internal/pgconfig"
 	"github.com/gapless-relay/gapless/internal/privatepg"
+	"github.com/gapless-relay/gapless/migrations"
 )
 
 type devCmd struct {
@@ -93,7 +94,8 @@ func (c *devCmd) runPrivate(ctx context.Context, dir string) (err error) {
 
 func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) (err error) {
 	n := c.node()
-	n.config.Migrate, n.config.NoAuth, n.config.AllowLocalOrigins, n.config.Console = true, true, true, true
+	n.config.NoAuth, n.config.AllowLocalOrigins, n.config.Console = true, true, true
+	n.prepare = func(ctx context.Context) error { return c.migrate(ctx, databaseURL) }
 	if n.config.Database, err = pgconfig.Parse(databaseURL); err != nil {
 		return err
 	}
@@ -105,6 +107,22 @@ func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) (
 			stop()
 		}
 	})
+}
+
+// migrate also finishes an upgrade, since dev is its database's only node.
+func (c *devCmd) migrate(ctx context.Context, databaseURL string) error {
+	change, err := migrations.Up(ctx, databaseURL, migrations.Roles{})
+	if err != nil {
+		return err
+	}
+	for _, rights := range change.Revoked {
+		c.logger().Warn("took rights from a role that `gapless migrate up` was never given; name it there if it needs them", "rights", rights)
+	}
+	finished, err := migrations.Finish(ctx, databaseURL)
+	if finished {
+		c.logger().Info("finished the upgrade; v0.1.0 can no longer use this database")
+	}
+	return err
 }
 
 func devGreeting(addr, adminAddr, aboutDatabase string) string {

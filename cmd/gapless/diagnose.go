@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -31,6 +32,13 @@ func diagnose(status store.Status, notifyErr error) []warning {
 		diagnoseBacklog(status), diagnoseNotifications(status, notifyErr), diagnoseQueue(status), diagnoseClock(status), diagnoseReadOnly(status),
 		diagnoseDisabledSettings(status), diagnoseStandby(status), diagnoseCommit(status), diagnoseTimeout(status),
 	)...)
+}
+
+func diagnoseUpgrade(schema migrations.Status) []warning {
+	if !schema.Unfinished() {
+		return nil
+	}
+	return []warning{{"unfinished_upgrade", unfinishedProblem, unfinishedRemedy}}
 }
 
 func diagnoseBacklog(status store.Status) (found []warning) {

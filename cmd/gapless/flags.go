@@ -70,3 +70,17 @@ func (d *duration) UnmarshalText(text []byte) error {
 	*d = duration(24*perHour + remainder)
 	return nil
 }
+
+var zeroUnits = regexp.MustCompile(`([hm])(?:0m)?0s$`)
+
+// formatDuration writes a duration as a flag takes it: 7d, 1d12h or 1m30s.
+func formatDuration(d time.Duration) (text string) {
+	const day = 24 * time.Hour
+	if d >= day {
+		text = fmt.Sprintf("%dd", int64(d/day))
+	}
+	if d%day != 0 || text == "" {
+		text += zeroUnits.ReplaceAllString((d % day).String(), "$1")
+	}
+	return text
+}

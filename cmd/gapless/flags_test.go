@@ -51,3 +51,12 @@ func TestDuration(t *testing.T) {
 		}
 	}
 }
+
+func TestADurationIsPrintedAsItIsWritten(t *testing.T) {
+	for _, text := range []string{"500ms", "30s", "10m", "1m30s", "1h", "1h10m", "7d", "1d12h"} {
+		var parsed duration
+		if err := parsed.UnmarshalText([]byte(text)); err != nil || formatDuration(time.Duration(parsed)) != text {
+			t.Errorf("%s gave %s, %v", text, formatDuration(time.Duration(parsed)), err)
+		}
+	}
+}

@@ -29,7 +29,9 @@ type commands struct {
 	History    historyCmd    `cmd:"" help:"Print the stored events, one a line."`
 	Token      tokenCmd      `cmd:"" help:"Print a token."`
 	Revoke     revokeCmd     `cmd:"" help:"Refuse the tokens that a subject has been given so far."`
-	Trim       trimCmd       `cmd:"" help:"Remove the oldest events."`
+	Retention  retentionCmd  `cmd:"" help:"Say how long the streams of a pattern keep their events."`
+	Erase      eraseCmd      `cmd:"" help:"Erase an event, a stream, or all from a sender."`
+	Trim       trimCmd       `cmd:"" help:"Remove the oldest events, whatever the retention rules say."`
 	Completion completionCmd `cmd:"" help:"Print the script that completes commands and flags in a shell."`
 	Version    versionCmd    `cmd:"" help:"Print the version and the commit."`
 }

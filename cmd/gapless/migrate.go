@@ -9,8 +9,14 @@ import (
 	"github.com/gapless-relay/gapless/migrations"
 )
 
+const (
+	unfinishedProblem = "The upgrade is not finished, so retention rules, erasing and the list of streams are refused."
+	unfinishedRemedy  = "Once no node of v0.1.0 is left, run `gapless migrate finish` as the owner. There is no way back after it."
+)
+
 type migrateCmd struct {
 	Up     migrateUpCmd     `cmd:"" help:"Create or upgrade the schema. Relays may keep serving."`
+	Finish migrateFinishCmd `cmd:"" help:"End an upgrade, once every node is new. Nodes of v0.1.0 then stop working."`
 	Down   migrateDownCmd   `cmd:"" help:"Remove the whole schema."`
 	Status migrateStatusCmd `cmd:"" help:"Say which version the schema is at."`
 }
@@ -53,6 +59,35 @@ func (c *migrateUpCmd) Run(ctx context.Context) error {
 	}
 	if len(change.Revoked) > 0 {
 		fmt.Println("Only named roles keep rights. If a relay or an application connects as one of these, name it now with --relay-role or --app-role.")
+	}
+	// The upgrade has worked, so a failure to read its result is not this command's.
+	if status, err := migrations.Inspect(ctx, c.DatabaseURL); err == nil {
+		sayIfUnfinished(status)
+	}
+	return nil
+}
+
+func sayIfUnfinished(status migrations.Status) {
+	if status.Unfinished() {
+		fmt.Printf("%s\n%s\n", unfinishedProblem, unfinishedRemedy)
+	}
+}
+
+type migrateFinishCmd struct{ databaseFlags }
+
+func (*migrateFinishCmd) Help() string {
+	return "It allows the features that v0.1.0 lacks, and cannot be undone.\n\n" +
+		"Example:\n\n\tgapless migrate finish --database-url postgres://owner@db/app"
+}
+
+func (c *migrateFinishCmd) Run(ctx context.Context) error {
+	switch finished, err := migrations.Finish(ctx, c.DatabaseURL); {
+	case err != nil:
+		return explainDatabase(err)
+	case finished:
+		fmt.Println("Finished the upgrade. Nodes offer its features with no restart, and v0.1.0 can no longer use this database.")
+	default:
+		fmt.Println("Nothing to finish: every feature may be used already.")
 	}
 	return nil
 }
@@ -102,5 +137,6 @@ func (c *migrateStatusCmd) Run(ctx context.Context) error {
 	default:
 		fmt.Printf("The schema is up to date, at version %d.\n", status.Version)
 	}
+	sayIfUnfinished(status)
 	return nil
 }

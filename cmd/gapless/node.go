@@ -19,6 +19,8 @@ type node struct {
 	listen, adminListen string
 	tlsCert, tlsKey     string
 	headerTimeout       time.Duration
+	// prepare, unless nil, runs once the addresses are taken, before the relay opens its database.
+	prepare func(context.Context) error
 }
 
 // run serves until the context ends or a listener fails. The listeners stay open
@@ -34,7 +36,7 @@ func (n *node) run(ctx context.Context, ready func(address, adminAddress string)
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.config.Registerer = registry
-	r, err := relay.New(ctx, n.config)
+	r, err := n.newRelay(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil // stopped while starting
 	} else if err != nil {
@@ -57,6 +59,15 @@ func (n *node) run(ctx context.Context, ready func(address, adminAddress string)
 		return context.Cause(serving)
 	}
 	return nil
+}
+
+func (n *node) newRelay(ctx context.Context) (*relay.Relay, error) {
+	if n.prepare != nil {
+		if err := n.prepare(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return relay.New(ctx, n.config)
 }
 
 func adminRoutes(r *relay.Relay, registry *prometheus.Registry) http.Handler {

@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -25,11 +22,8 @@ func (c *revokeCmd) Run(ctx context.Context) error {
 		return usagef("%q cannot be a subject; give 1 to 255 bytes of UTF-8 with no control character", c.Subject)
 	}
 	return c.withStore(ctx, func(db adminStore) error {
-		err := db.Revoke(ctx, c.Subject)
-		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "42501" {
-			return fmt.Errorf("%s; connect as the database's owner, or as the role given to `gapless migrate up --app-role`", pgErr.Message)
-		} else if err != nil {
-			return err
+		if err := db.Revoke(ctx, c.Subject); err != nil {
+			return explainAppRights(err)
 		}
 		fmt.Printf("Revoked every token of %q that was issued up to now.\n", c.Subject)
 		return nil

@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 
+	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -39,7 +41,7 @@ type report struct {
 }
 
 func (c *statusCmd) Run(ctx context.Context) error {
-	db, schemaVersion, err := c.openStore(ctx, c.NotifyURL)
+	db, schema, err := c.openStore(ctx, c.NotifyURL)
 	if err != nil {
 		return err
 	}
@@ -48,11 +50,15 @@ func (c *statusCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return explainDatabase(err)
 	}
+	events, err := db.CountEvents(ctx, math.MaxInt64)
+	if err != nil {
+		return explainDatabase(err)
+	}
 	notifyErr := db.CheckNotifications(ctx)
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
-	r := newReport(schemaVersion, status, notifyErr)
+	r := newReport(schema, status, events, notifyErr)
 	if c.JSON {
 		encoder := json.NewEncoder(stdout{})
 		encoder.SetEscapeHTML(false)
@@ -62,19 +68,19 @@ func (c *statusCmd) Run(ctx context.Context) error {
 	return err
 }
 
-func newReport(schemaVersion int64, status store.Status, notifyErr error) report {
+func newReport(schema migrations.Status, status store.Status, events int64, notifyErr error) report {
 	return report{
-		SchemaVersion: schemaVersion,
+		SchemaVersion: schema.Version,
 		Head:          status.Head.String(),
 		Floor:         status.Floor.String(),
-		Events:        status.Head.ID - status.Floor.ID,
+		Events:        events,
 		Bytes:         status.Bytes,
 		Outbox:        status.Outbox,
 		OutboxAge:     status.OutboxAge.Seconds(),
 		Rejected:      status.Rejected,
 		Notifications: notifyErr == nil,
 		Nodes:         status.Nodes,
-		Warnings:      diagnose(status, notifyErr),
+		Warnings:      append(diagnose(status, notifyErr), diagnoseUpgrade(schema)...),
 	}
 }
 

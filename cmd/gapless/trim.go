@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 )
 
@@ -14,7 +15,7 @@ type trimCmd struct {
 }
 
 func (*trimCmd) Help() string {
-	return "A subscriber whose cursor is older is told so, with cursor_expired.\n\n" +
+	return "It ignores the retention rules, and removes from every stream. A subscriber whose cursor is older is told so, with cursor_expired.\n\n" +
 		"Example:\n\n\tgapless trim --database-url postgres://relay@db/app --through 1000000"
 }
 
@@ -23,6 +24,9 @@ func (c *trimCmd) Run(ctx context.Context) error {
 		return usagef("--through is %d; give an event's id, 1 or more", c.Through)
 	}
 	return c.withStore(ctx, func(db adminStore) error {
+		if rules, err := db.Rules(ctx); err == nil && len(rules) > 0 {
+			notef("trim ignores the retention rules, and removes from every stream")
+		}
 		if c.DryRun {
 			return c.preview(ctx, db)
 		}
@@ -49,12 +53,20 @@ func (c *trimCmd) preview(ctx context.Context, db adminStore) error {
 	if err != nil {
 		return err
 	}
-	head, floor := status.Head.ID, status.Floor.ID
-	if through := min(c.Through, head); through > floor {
-		fmt.Printf("Would remove %d events, through id %d, and keep %d.\n", through-floor, through, head-through)
-	} else {
-		fmt.Printf("Would remove 0 events. The floor is %d.\n", floor)
+	through := min(c.Through, status.Head.ID)
+	if through <= status.Floor.ID {
+		fmt.Printf("Would remove 0 events. The floor is %d.\n", status.Floor.ID)
+		return nil
 	}
+	removed, err := db.CountEvents(ctx, through)
+	if err != nil {
+		return err
+	}
+	all, err := db.CountEvents(ctx, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Would remove %d events, through id %d, and keep %d.\n", removed, through, max(all-removed, 0))
 	return nil
 }
 

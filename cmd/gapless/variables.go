@@ -22,6 +22,10 @@ func variableOf(flag *kong.Flag) (string, bool) {
 	return variablePrefix + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")), true
 }
 
+// isExplicit reports whether the flag decides which events are destroyed. Its variable is
+// refused: taken, a stray one would destroy events, and ignored, it would fail to narrow.
+func isExplicit(flag *kong.Flag) bool { return flag.Tag.Has("explicit") }
+
 // resolveVariable supplies a flag that the command line left out. Kong's own
 // support for variables would not do: it takes an empty one for a value, and
 // lets one that is meant for another command fail this one.
@@ -30,6 +34,8 @@ func resolveVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error
 	value := os.Getenv(name)
 	if !ok || value == "" {
 		return nil, nil
+	} else if isExplicit(flag) {
+		return nil, fmt.Errorf("%s is set, but this flag is taken only from the command line; unset the variable, or give the flag", name)
 	}
 	// Parse it here first, because Kong's own error would not name the variable.
 	scan := kong.Scan().PushTyped(value, kong.FlagValueToken)
@@ -40,7 +46,7 @@ func resolveVariable(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error
 }
 
 func helpWithVariable(value *kong.Value) string {
-	if name, ok := variableOf(value.Flag); ok {
+	if name, ok := variableOf(value.Flag); ok && !isExplicit(value.Flag) {
 		return value.Help + " ($" + name + ")"
 	}
 	return value.Help
