@@ -33,7 +33,11 @@ func wantRights(t *testing.T, databaseURL string, role plainRole, want ...string
 	}
 }
 
-var appRights = []string{"USAGE", "SELECT events", "SELECT rejected", "DELETE rejected", "cursor", "publish", "revoke", "schema_version"}
+var appRights = []string{
+	"USAGE", "SELECT events", "SELECT streams", "SELECT retention", "SELECT rejected", "DELETE rejected",
+	"cursor", "publish", "revoke", "schema_version", "erase", "set_retention", "unset_retention",
+	"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
+}
 
 func grantByDefault(t *testing.T, conn *pgx.Conn, to string, kinds ...string) {
 	t.Helper()

@@ -4,30 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
 )
-
-// restoreCopy copies the schema gapless with pg_dump and pg_restore, and gives the flags to the latter.
-func restoreCopy(t *testing.T, from, to string, flags ...string) {
-	t.Helper()
-	dump := filepath.Join(t.TempDir(), "gapless.dump")
-	for _, args := range [][]string{
-		{"pg_dump", "--schema", "gapless", "--format", "custom", "--file", dump, from},
-		append(append([]string{"pg_restore", "--single-transaction", "--no-owner", "--dbname", to}, flags...), dump),
-	} {
-		program := filepath.Join(os.Getenv("GAPLESS_POSTGRES_BIN"), args[0])
-		if harness.Start(t, exec.Command(program, args[1:]...)).Wait().Code != 0 {
-			t.Fatalf("%s failed; it must be as new as the tests' Postgres", program)
-		}
-	}
-}
 
 // wantCommandsToFail runs each command that needs a usable schema.
 func wantCommandsToFail(t *testing.T, databaseURL string, says ...string) {
@@ -42,7 +24,7 @@ func TestMigrateUpClosesARestoreWithoutPrivileges(t *testing.T) {
 	t.Parallel()
 	restored := pgtest.NewDatabase(t)
 	app, stranger := newPlainRole(t, restored, "app"), newPlainRole(t, restored, "stranger")
-	restoreCopy(t, harness.NewDatabase(t), restored, "--no-acl")
+	harness.RestoreCopy(t, harness.NewDatabase(t), restored, "--no-acl")
 
 	up := harness.Run(t, "migrate", "up", "--database-url", restored, "--app-role", app.name)
 	wantRights(t, restored, stranger)
@@ -57,7 +39,7 @@ func TestMigrateUpMendsARestoreWithoutRows(t *testing.T) {
 			restored := pgtest.NewDatabase(t)
 			app, original := newPlainRole(t, restored, "app"), pgtest.NewDatabase(t)
 			run(t, "migrate", "up", "--database-url", original, "--app-role", app.name)
-			restoreCopy(t, original, restored, "--schema-only", "--no-comments")
+			harness.RestoreCopy(t, original, restored, "--schema-only", "--no-comments")
 			harness.ExecSQL(t, harness.Connect(t, restored), "CREATE VIEW public.mine AS TABLE gapless.events")
 			harness.ExecSQL(t, harness.Connect(t, app.url), "SELECT gapless.publish('a', '1')")
 			wantCommandsToFail(t, restored, "--schema-only", "gapless migrate up")
@@ -79,7 +61,7 @@ func TestARestoreIntoLATIN1IsRefusedByName(t *testing.T) {
 	harness.ExecSQL(t, admin, "CREATE DATABASE "+name+" TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
 	t.Cleanup(func() { _, _ = admin.Exec(context.Background(), "DROP DATABASE "+name+" WITH (FORCE)") })
 	restored := changeURL(t, original, func(u *url.URL) { u.Path = "/" + name })
-	restoreCopy(t, original, restored)
+	harness.RestoreCopy(t, original, restored)
 
 	wantCommandsToFail(t, restored, "encoding is LATIN1", "ENCODING 'UTF8'")
 	wantExit(t, harness.Run(t, "migrate", "down", "--database-url", restored), 0, "Removed the schema")

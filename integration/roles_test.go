@@ -1,10 +1,6 @@
 package integration
 
 import (
-	"context"
-	"crypto/rand"
-	"fmt"
-	"net/url"
 	"slices"
 	"testing"
 
@@ -19,18 +15,8 @@ type plainRole struct{ name, url string }
 
 func newPlainRole(t *testing.T, databaseURL, kind string) plainRole {
 	t.Helper()
-	name, password := kind+"-"+rand.Text(), rand.Text() // the name needs quoting
-	admin, quoted := harness.Connect(t, databaseURL), pgx.Identifier{name}.Sanitize()
-	harness.ExecSQL(t, admin, "CREATE ROLE "+quoted+" LOGIN PASSWORD '"+password+"'")
-	t.Cleanup(func() {
-		_, err := admin.Exec(context.Background(), fmt.Sprintf("REASSIGN OWNED BY %s TO CURRENT_USER; DROP OWNED BY %[1]s; DROP ROLE %[1]s", quoted))
-		if err != nil {
-			t.Errorf("drop the role %s: %v", name, err)
-		}
-	})
-	address := harness.ParseURL(t, databaseURL)
-	address.User = url.UserPassword(name, password)
-	return plainRole{name, address.String()}
+	name, roleURL := harness.NewRole(t, databaseURL, kind)
+	return plainRole{name, roleURL}
 }
 
 func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
@@ -82,7 +68,7 @@ func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
 		t.Errorf("any role may run %q", got)
 	}
 	for _, routine := range harness.Query[string](t, databaseURL, runnable, app.name) {
-		if !slices.Contains([]string{"cursor", "publish", "revoke", "schema_version"}, routine) {
+		if !slices.Contains(appRights, routine) {
 			t.Errorf("the application's role may run gapless.%s", routine)
 		}
 	}

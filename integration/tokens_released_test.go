@@ -28,7 +28,7 @@ func TestOddTokensAndKeysThatTheReleaseTookStillWork(t *testing.T) {
 	for name, c := range cases {
 		keys = append(keys, key.jwk(name, c.jwk))
 	}
-	databaseURL := harness.NewDatabase(t)
+	databaseURL := harness.NewUpgradedDatabase(t)
 	flags := []string{"--jwks-url", newKeyServer(t, "/", keySetOf(keys...)).origin, "--jwt-audience", "relay"}
 	relays := map[string]*harness.Relay{"released": harness.StartReleaseRelay(t, databaseURL, flags...), "current": harness.StartRelay(t, databaseURL, flags...)}
 	good := changedObject(harness.Claims("ann", "a"), jsonObject{"aud": "relay"})

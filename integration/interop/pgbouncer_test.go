@@ -21,10 +21,19 @@ import (
 const notificationsGauge = "gapless_notifications_up"
 
 // pooledDatabase returns the URLs of a database that was migrated through
-// PgBouncer in transaction mode. The pool is so small that clients take turns.
+// PgBouncer.
 func pooledDatabase(t *testing.T) (pooled, direct string) {
 	t.Helper()
 	direct = pgtest.NewDatabase(t)
+	pooled = startPooler(t, direct)
+	harness.MustRun(t, "migrate", "up", "--database-url", pooled)
+	return pooled, direct
+}
+
+// startPooler returns the URL of a PgBouncer in transaction mode, which logs in as the
+// given URL does. The pool is so small that clients take turns.
+func startPooler(t *testing.T, direct string) string {
+	t.Helper()
 	target, err := pgx.ParseConfig(direct)
 	if err != nil {
 		t.Fatal(err)
@@ -48,9 +57,7 @@ server_round_robin = 1
 	path := filepath.Join(t.TempDir(), "pgbouncer.ini")
 	harness.WriteFile(t, path, config)
 	startDaemon(t, address, "pgbouncer", path)
-	pooled = "postgres://app@" + address + "/app?sslmode=disable"
-	harness.MustRun(t, "migrate", "up", "--database-url", pooled)
-	return pooled, direct
+	return "postgres://app@" + address + "/app?sslmode=disable"
 }
 
 func wantCompleteUnderLoad(t *testing.T, pooled, direct string, nodes ...*harness.Relay) {

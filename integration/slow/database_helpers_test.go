@@ -36,3 +36,12 @@ func wantStatusToSay(t *testing.T, databaseURL string, words ...string) {
 		}
 	}
 }
+
+// wantCommand runs a command on the database, and checks its exit code and its output.
+func wantCommand(t *testing.T, databaseURL, line string, code int, says string) {
+	t.Helper()
+	got := harness.Run(t, append(strings.Fields(line), "--database-url", databaseURL)...)
+	if got.Code != code || !strings.Contains(got.Stdout+got.Stderr, says) {
+		t.Fatalf("%s ended with %+v, want exit %d and %q", line, got, code, says)
+	}
+}

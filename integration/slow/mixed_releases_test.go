@@ -17,14 +17,14 @@ func TestReleasedAndNewNodesNotifyEachOther(t *testing.T) {
 	t.Parallel()
 	t.Run("the released one starts first", func(t *testing.T) {
 		t.Parallel()
-		databaseURL := harness.NewDatabase(t)
+		databaseURL := harness.NewUpgradedDatabase(t)
 		released := harness.StartReleaseRelay(t, databaseURL)
 		released.WaitForMetric("gapless_notifications_up", 1)
 		wantNotificationsBothWays(t, listenToNodes(t, databaseURL), harness.StartRelay(t, databaseURL), released)
 	})
 	t.Run("the new one starts first", func(t *testing.T) {
 		t.Parallel()
-		current := harness.NewRelay(t)
+		current := harness.StartRelay(t, harness.NewUpgradedDatabase(t))
 		notices, publisher := listenToNodes(t, current.DatabaseURL), current.Client()
 		harness.Eventually(t, "the lone node to stop broadcasting", func() bool {
 			notices.awaitProbes(1)

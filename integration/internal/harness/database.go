@@ -20,6 +20,16 @@ func NewDatabase(t testing.TB) string {
 	return databaseURL
 }
 
+// NewUpgradedDatabase returns the URL of a database that v0.1.0 made, whose upgrade
+// is not finished. Nodes of both releases can use it.
+func NewUpgradedDatabase(t testing.TB) string {
+	t.Helper()
+	databaseURL := pgtest.NewDatabase(t)
+	MustRunRelease(t, "migrate", "up", "--database-url", databaseURL)
+	MustRun(t, "migrate", "up", "--database-url", databaseURL)
+	return databaseURL
+}
+
 // Connect opens a connection to a database.
 func Connect(t testing.TB, databaseURL string) *pgx.Conn {
 	t.Helper()

@@ -25,6 +25,7 @@ const loadPause = 10 * time.Millisecond
 type Load struct {
 	t           testing.TB
 	ctx         context.Context
+	after       int64
 	publishers  []*publisher
 	subscribers []*clientsdk.Subscription
 	finishing   atomic.Bool
@@ -44,7 +45,10 @@ type publisher struct {
 type publishFunc func(stream string, n int64) (protocol.Cursor, error)
 
 // NewLoad returns a load that has no clients yet.
-func NewLoad(t testing.TB) *Load { return &Load{t: t, ctx: t.Context()} }
+func NewLoad(t testing.TB) *Load { return NewLoadAfter(t, 0) }
+
+// NewLoadAfter is [NewLoad] for a log whose head is at this id. It judges only what follows.
+func NewLoadAfter(t testing.TB, head int64) *Load { return &Load{t: t, ctx: t.Context(), after: head} }
 
 // AddGoClient adds a client that publishes and follows the whole log, and that
 // reconnects by itself.
@@ -55,7 +59,7 @@ func (l *Load) AddGoClient(address string) {
 		l.t.Fatal(err)
 	}
 	l.t.Cleanup(func() { _ = client.Close() })
-	sub, err := client.Subscribe(Context(l.t), clientsdk.After(protocol.Cursor{}), "*")
+	sub, err := client.Subscribe(Context(l.t), clientsdk.After(protocol.Cursor{ID: l.after}), "*")
 	if err != nil {
 		l.t.Fatal(err)
 	}
@@ -148,7 +152,7 @@ func (l *Load) Finish(databaseURL string) {
 	})
 	log := l.readLog(databaseURL)
 	for i, event := range log {
-		if event.ID != int64(i+1) {
+		if event.ID != l.after+int64(i+1) {
 			l.t.Fatalf("event %d of the log has the id %d", i+1, event.ID)
 		}
 	}
@@ -199,7 +203,7 @@ func describe(e protocol.Event) string { return fmt.Sprintf("%s %s %s", e.Cursor
 
 func (l *Load) readLog(databaseURL string) []protocol.Event {
 	l.t.Helper()
-	rows, _ := Connect(l.t, databaseURL).Query(Context(l.t), "SELECT id, ts, stream, data FROM gapless.events ORDER BY id")
+	rows, _ := Connect(l.t, databaseURL).Query(Context(l.t), "SELECT id, ts, stream, data FROM gapless.events WHERE id > $1 ORDER BY id", l.after)
 	log, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (e protocol.Event, err error) {
 		err = row.Scan(&e.ID, &e.TS, &e.Stream, (*[]byte)(&e.Data))
 		return e, err
