@@ -83,6 +83,11 @@ func apply(ctx context.Context, tx pgx.Tx, from int64) (applied []string, err er
 			return nil, err
 		}
 	}
+	if from == firstReleaseVersion {
+		if err := lockFirstRelease(ctx, tx); err != nil {
+			return nil, err
+		}
+	}
 	// CREATE SCHEMA IF NOT EXISTS would need a privilege that the schema's owner may lack.
 	if _, err := tx.Exec(ctx, `
 		DO $$ BEGIN IF to_regnamespace('gapless') IS NULL THEN CREATE SCHEMA gapless; END IF; END $$;

@@ -70,7 +70,7 @@ COMMENT ON VIEW gapless.streams IS 'Each stream that holds events: how many, the
 
 -- prefix_end returns a text that sorts just after every name with the prefix, which is empty or ends in a dot.
 CREATE FUNCTION gapless.prefix_end(prefix text) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN prefix = '' THEN repeat(U&'\+10FFFF', 64) ELSE left(prefix, -1) || '/' END;
+RETURN CASE WHEN prefix = '' THEN repeat(chr(1114111), 64) ELSE left(prefix, -1) || '/' END;
 
 -- list_streams returns a page of streams as a JSON array. No stream may match two of the names and prefixes.
 CREATE FUNCTION gapless.list_streams(names text[], prefixes text[], after text, max_rows int) RETURNS json
