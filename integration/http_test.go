@@ -140,7 +140,7 @@ func TestHTTPPagesBothWaysAndRefusesBadQueries(t *testing.T) {
 			t.Errorf("an EventSource on %q ended with %+v and the id %q, want %s and none", c.query, closed, stream.LastID, c.code)
 		}
 	}
-	for route, status := range map[string]int{"DELETE /v1/events": 405, "GET /v2/events": 404, "GET /metrics": 404} {
+	for route, status := range map[string]int{"PUT /v1/events": 405, "GET /v2/events": 404, "GET /metrics": 404} {
 		method, path, _ := strings.Cut(route, " ")
 		if answer := harness.Do(t, method, relay.URL()+path, ""); answer.Status != status || answer.Refusal().Code != protocol.CodeBadRequest {
 			t.Errorf("%s got %+v, want %d with a refusal", route, answer, status)

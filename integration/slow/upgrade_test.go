@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
@@ -182,4 +183,21 @@ func wantFeaturesRefused(t *testing.T, relay *harness.Relay) {
 			t.Errorf("%s got %d %.200s", request, answer.Status, answer.Body)
 		}
 	}
+}
+
+// A released node locks the log and the outbox in one order to poll, and in the other to drain.
+func TestAnUpgradeGetsItsLocksWhileReleasedNodesNeverRest(t *testing.T) {
+	databaseURL := pgtest.NewDatabase(t)
+	harness.MustRunRelease(t, "migrate", "up", "--database-url", databaseURL)
+	load := harness.NewLoad(t)
+	load.Pause = 0
+	for range 2 {
+		load.AddSocket(harness.StartReleaseRelay(t, databaseURL))
+		load.AddSQL(databaseURL)
+	}
+	load.Advance()
+	began := time.Now()
+	wantCommand(t, databaseURL, "migrate up", 0, "Applied")
+	t.Logf("the upgrade took %v", time.Since(began))
+	load.Finish(databaseURL)
 }

@@ -23,6 +23,9 @@ const loadPause = 10 * time.Millisecond
 // its subscribers saw against the log. Each publisher counts 1, 2, 3 … on a
 // stream of its own. Nothing else may publish to the database.
 type Load struct {
+	// Pause follows each publish. Set it before adding publishers.
+	Pause time.Duration
+
 	t           testing.TB
 	ctx         context.Context
 	after       int64
@@ -48,7 +51,9 @@ type publishFunc func(stream string, n int64) (protocol.Cursor, error)
 func NewLoad(t testing.TB) *Load { return NewLoadAfter(t, 0) }
 
 // NewLoadAfter is [NewLoad] for a log whose head is at this id. It judges only what follows.
-func NewLoadAfter(t testing.TB, head int64) *Load { return &Load{t: t, ctx: t.Context(), after: head} }
+func NewLoadAfter(t testing.TB, head int64) *Load {
+	return &Load{Pause: loadPause, t: t, ctx: t.Context(), after: head}
+}
 
 // AddGoClient adds a client that publishes and follows the whole log, and that
 // reconnects by itself.
@@ -115,7 +120,7 @@ func (l *Load) add(kind string, publish publishFunc) {
 			}
 			p.receipts = append(p.receipts, receipt)
 			p.count.Add(1)
-			time.Sleep(loadPause)
+			time.Sleep(l.Pause)
 		}
 	})
 }
