@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
 )
 
@@ -52,6 +53,9 @@ func TestEachWeaknessGetsOneDocumentedWarning(t *testing.T) {
 			t.Errorf("%+v got the warnings %q, want %q", c.status, got, c.want)
 		}
 		given = append(given, names...)
+	}
+	for _, w := range diagnoseUpgrade(migrations.Status{Version: 18, Latest: 18}) {
+		given = append(given, w.Name)
 	}
 	firstCells := captures(`\n\| ([^|]+)`, table(t, "docs/operations.md", "Warning"))
 	wantSameSet(t, "warnings", captures(spanPattern, strings.Join(firstCells, "")), given)
