@@ -14,7 +14,7 @@ CREATE TABLE gapless.positions (id bigint PRIMARY KEY, ts bigint NOT NULL) WITH 
 -- one before, so a look from the top never meets what an old snapshot keeps.
 CREATE TABLE gapless.progress (task text COLLATE "C", reached bigint, PRIMARY KEY (task, reached)) WITH (vacuum_truncate = false);
 
--- The view is replaced before the table is altered, since appends lock them in that order.
+-- The head is the newest of the last row, the last removed position and the floor.
 CREATE OR REPLACE VIEW gapless.bounds AS
 SELECT coalesce(newest.id, removed.id, floor.id) AS head_id, coalesce(newest.ts, removed.ts, floor.ts) AS head_ts,
        floor.id AS floor_id, floor.ts AS floor_ts
