@@ -63,7 +63,7 @@ func (h *Hub) readBack(ctx context.Context, end protocol.Cursor) (protocol.Page,
 	})
 	if err == nil && (len(page.Events) == 0 || page.Events[0].Cursor() != end) {
 		// There is a hole or a notice at the end, or else the log was rewound.
-		_, err = h.askLog(ctx, end, protocol.Patterns{})
+		_, err = h.askLog(ctx, end)
 	}
 	slices.Reverse(page.Events)
 	return page, err

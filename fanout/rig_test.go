@@ -79,9 +79,10 @@ func (l *memoryLog) pageLocked(q protocol.Query, span int64) (page protocol.Page
 		}
 		lo = q.After.ID
 	}
-	if lost := l.lastRemoved(q.Patterns.Match); lost > lo && q.After != nil && !q.SkipRemoved {
-		return page, protocol.CodeCursorExpired.Errorf("a rule removed %d", lost)
-	} else if lost > lo {
+	if lost := l.lastRemoved(q.Patterns.Match); lost > lo && lo < hi {
+		if q.After != nil && !q.SkipRemoved {
+			return page, protocol.CodeCursorExpired.Errorf("a rule removed %d", lost)
+		}
 		page.Skipped, page.SkippedThrough = true, at(lost)
 	}
 	id, step, last := lo, int64(1), hi

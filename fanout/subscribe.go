@@ -108,7 +108,7 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 	if after.ID > gapStart.ID || after == gapStart || after == (protocol.Cursor{ID: gapStart.ID}) {
 		after = gapStart
 	} else {
-		after, err = c.hub.resolveCursor(ctx, after, protocol.Patterns{}, asOf)
+		after, err = c.hub.resolveCursor(ctx, after, asOf)
 	}
 
 	c.mu.Lock()
@@ -129,10 +129,7 @@ func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, err
 	switch {
 	case r.After != nil:
 		h.backfill(ctx, r.After.ID)
-		if r.SkipRemoved || r.SkipUntilSynced {
-			return h.resolveCursor(ctx, *r.After, protocol.Patterns{}, r.AsOf)
-		}
-		return h.resolveCursor(ctx, *r.After, r.Patterns, r.AsOf)
+		return h.resolveResume(ctx, r)
 	case r.Last != nil:
 		return h.beforeLast(ctx, r, recent.head)
 	case r.Earliest:
@@ -149,9 +146,25 @@ func (h *Hub) syncHead(ctx context.Context, asOf time.Time) {
 	_ = h.log.CatchUp(ctx, asOf)
 }
 
-// resolveCursor checks a cursor, and returns it with its ts. If it has to ask the log, that
-// may also find that retention has removed a match of the patterns. The replay finds it otherwise.
-func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, patterns protocol.Patterns, asOf time.Time) (protocol.Cursor, error) {
+// resolveResume also refuses a cursor after which retention has removed a match. The replay
+// would find that too, but only after the client had been told that it is subscribed.
+func (h *Hub) resolveResume(ctx context.Context, r Request) (start protocol.Cursor, err error) {
+	start = *r.After
+	h.mu.Lock()
+	mayHaveLost := start.ID < min(h.removed, h.ring.head.ID) && !r.SkipRemoved && !r.SkipUntilSynced
+	h.mu.Unlock()
+	// The read below checks a whole cursor by itself.
+	if !mayHaveLost || start.TS == 0 {
+		start, err = h.resolveCursor(ctx, start, r.AsOf)
+	}
+	if mayHaveLost && err == nil {
+		_, err = h.log.Page(ctx, protocol.Query{Patterns: r.Patterns, After: &start, Before: new(start.ID + 2), Limit: 1})
+	}
+	return start, err
+}
+
+// resolveCursor checks a cursor, and returns it with its ts.
+func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, asOf time.Time) (protocol.Cursor, error) {
 	recent, floor := h.snapshot()
 	at, known := recent.at(cursor.ID)
 	if cursor.ID > recent.head.ID || known && cursor.Check(floor, recent.head, at.TS) != nil {
@@ -170,12 +183,12 @@ func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, pattern
 	case cursor.ID == floor.ID:
 		return floor, cursor.Check(floor, recent.head, floor.TS)
 	}
-	return h.askLog(ctx, cursor, patterns)
+	return h.askLog(ctx, cursor)
 }
 
 // askLog checks a cursor with an empty page.
-func (h *Hub) askLog(ctx context.Context, cursor protocol.Cursor, patterns protocol.Patterns) (protocol.Cursor, error) {
-	page, err := h.log.Page(ctx, protocol.Query{Patterns: patterns, After: &cursor, Before: new(cursor.ID + 1)})
+func (h *Hub) askLog(ctx context.Context, cursor protocol.Cursor) (protocol.Cursor, error) {
+	page, err := h.log.Page(ctx, protocol.Query{After: &cursor, Before: new(cursor.ID + 1)})
 	return page.Next, err
 }
 
@@ -195,5 +208,5 @@ func (h *Hub) beforeLast(ctx context.Context, r Request, head protocol.Cursor) (
 	if _, floor := h.snapshot(); start < floor.ID {
 		return floor, nil // trimmed since
 	}
-	return h.resolveCursor(ctx, protocol.Cursor{ID: start}, protocol.Patterns{}, r.AsOf)
+	return h.resolveCursor(ctx, protocol.Cursor{ID: start}, r.AsOf)
 }
