@@ -17,7 +17,7 @@ func TestFramesAreSpelledAsDocumented(t *testing.T) {
 	client := harness.Dial(t, harness.NewRelay(t).Addr)
 	for _, step := range []struct{ send, want string }{
 		{
-			`{"type":"HELLO","features":["sync","telepathy"],"unknown":[1]}`,
+			`{"type":"HELLO","features":["sync","removal","telepathy"],"unknown":[1]}`,
 			`[{"type":"WELCOME","conn":"…","features":["sync","removal"],"limits":{"max_event_bytes":1048576,"max_message_bytes":4194304,
 			"max_in_flight":1024,"max_in_flight_bytes":8388608,"max_subscriptions":1000,"max_patterns":10000}}]`,
 		},
@@ -39,6 +39,18 @@ func TestFramesAreSpelledAsDocumented(t *testing.T) {
 			`[{"type":"EVENT","sub":7,"id":2,"ts":"…","stream":"a","data":2},{"type":"SYNCED","sub":7,"id":2,"ts":"…"}]`,
 		},
 		{`{"type":"SUBSCRIBE","sub":8,"streams":["a"],"after":9}`, `[{"type":"CLOSED","sub":8,"code":"cursor_invalid","message":"…"}]`},
+		{`{"type":"UNSUBSCRIBE","sub":7}`, `[]`},
+		{`{"type":"ERASE","ref":6,"stream":"a","id":1}`, `[{"type":"OK","ref":6}]`},
+		{
+			`{"type":"SUBSCRIBE","sub":9,"streams":["a"],"after":2,"skip_removed":true}`,
+			`[{"type":"SUBSCRIBED","sub":9,"id":2,"ts":"…"},{"type":"ERASED","sub":9,"id":3,"ts":"…","stream":"a","ids":[1]},
+			{"type":"SYNCED","sub":9,"id":3,"ts":"…"}]`,
+		},
+		{
+			`{"type":"HISTORY","ref":7,"streams":["a"],"after":2}`,
+			`[{"type":"PAGE","ref":7,"events":[],"erased":[{"id":3,"ts":"…","stream":"a","ids":[1]}],"more":false,"next":3,"next_ts":"…"}]`,
+		},
+		{`{"type":"STREAMS","ref":8,"streams":["b"]}`, `[{"type":"STREAM_LIST","ref":8,"list":[],"more":false,"next_stream":""}]`},
 		{`{"type":"SHOUT","ref":5}`, `[{"type":"ERROR","ref":5,"code":"bad_request","message":"…"}]`},
 	} {
 		client.SendText(step.send)

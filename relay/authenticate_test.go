@@ -33,7 +33,7 @@ func TestIdentityDecidesWhatAClientMayDo(t *testing.T) {
 		if user, err := byCookie(r); err == nil {
 			return user, nil
 		}
-		return relay.Identity{Subscribe: []string{"chat.a"}, Ephemeral: []string{"chat.a"}}, nil
+		return relay.Identity{Subscribe: []string{"chat.a"}, Ephemeral: []string{"chat.a"}, Erase: []string{"chat.b"}}, nil
 	}})
 	visitor := a.dial("")
 	events := subscribe(t, visitor, "chat.a")
@@ -44,6 +44,8 @@ func TestIdentityDecidesWhatAClientMayDo(t *testing.T) {
 	wantNext(t, events, "2", "")
 	want(t, a.open("", "POST", "/v1/events", event), http.StatusForbidden, "this user may not publish")
 	want(t, a.open("", "GET", "/v1/events?stream=chat.*", ""), http.StatusForbidden, "this user may not read")
+	want(t, a.open("", "DELETE", "/v1/events?stream=chat.a", ""), http.StatusForbidden, "this user may not erase")
+	want(t, a.open("", "DELETE", "/v1/events?stream=chat.b", ""), http.StatusOK, "{}")
 }
 
 func TestWhatClientsAreToldWhenAuthenticateFails(t *testing.T) {
