@@ -36,7 +36,7 @@ func TestAPageThatWaitedIsSentWithoutWhatWasErasedMeanwhile(t *testing.T) {
 		q.sendPage(text, erasures.Watch())
 		test.meanwhile(erasures)
 		var got string
-		_ = q.flush(func(text []byte) error {
+		_ = q.writeWaiting(func(text []byte) error {
 			got += string(text[headerBytes:])
 			return nil
 		})
