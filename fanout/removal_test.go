@@ -60,6 +60,34 @@ func TestAnEraseReachesAPageThatWaitsAndOneThatIsBeingRead(t *testing.T) {
 	}
 }
 
+func TestAnEraseReachesAPageThatIsBeingScannedFromTheRing(t *testing.T) {
+	r := newRig(t, Config{})
+	r.publish("a", 3)
+	c := r.follow("a", Request{Earliest: true})
+	// These are the steps of nextPage, with an erase between them.
+	sub := c.subs[1]
+	c.queue.pop()
+	sub.setState(replaying)
+	p := &page{sub: sub, maxBytes: pageBytes, erasures: r.hub.erasures.Watch()}
+	recent, _ := r.hub.snapshot()
+	r.erase("a", 2)
+	r.feed()
+	p.scan(recent.events, recent.head)
+	c.finishFromRing(p)
+	c.expect("1 3 SYNCED(4)")
+}
+
+func TestAPageIsReadAgainIfTheNodeMissedANoticeMeanwhile(t *testing.T) {
+	r := newRig(t, Config{ringBytes: 1})
+	r.publish("a", 3)
+	r.log.duringRead = func() {
+		r.erase("a", 2)
+		r.expire("a", 4)
+		r.feed()
+	}
+	r.follow("a", Request{Earliest: true}).expect("SUBSCRIBED(0) SYNCED(4)")
+}
+
 func TestAnEraseReachesABackfillThatIsBeingRead(t *testing.T) {
 	r := newRig(t, Config{})
 	r.publish("a", 5)

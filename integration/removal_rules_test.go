@@ -12,13 +12,14 @@ func TestARuleExpiresOnlyTheReadersWhoLostSomething(t *testing.T) {
 	t.Parallel()
 	databaseURL, nodes := startNodes(t, 2)
 	conn := harness.Connect(t, databaseURL)
-	harness.ExecSQL(t, conn, "SELECT gapless.set_retention('chat.*'), gapless.set_retention('notif.*', max_age => '1 second')")
 	live := followAll(nodes[1])
 	at := publishEach(nodes[0], "chat.a", "notif.bob", "chat.a", "notif.ann", "chat.b")
+	readThrough(t, live, 5)
+	harness.ExecSQL(t, conn, "SELECT gapless.set_retention('chat.*'), gapless.set_retention('notif.*', max_age => '1 second')")
 	harness.AwaitSQL(t, conn, "count(*) = 3 FROM gapless.events")
 	end := markEnd(t, nodes)
 
-	wantTranscript(t, "a live reader", transcribeSocket(t, live, end), "1 2 3 4 5")
+	wantTranscript(t, "a live reader", transcribeSocket(t, live, end), "")
 	for _, test := range []struct {
 		read logRead
 		want string

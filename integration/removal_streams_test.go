@@ -8,6 +8,7 @@ import (
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
+	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -72,7 +73,9 @@ func TestRemovalIsUnlistedAndRefusedUntilTheUpgradeIsFinished(t *testing.T) {
 		wantAnswer(t, harness.Do(t, http.MethodGet, relay.URL()+"/v1/"+route+"?stream=a&skip_removed=true", ""), protocol.CodeBadRequest, remedy)
 	}
 
-	harness.MustRun(t, "migrate", "finish", "--database-url", databaseURL)
+	if _, err := migrations.Finish(harness.Context(t), databaseURL); err != nil {
+		t.Fatal(err)
+	}
 	harness.Eventually(t, "removal to be listed", listed)
 	for _, request := range requests {
 		if answer := client.Request(request); answer.Type == protocol.TypeError {

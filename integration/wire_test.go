@@ -39,8 +39,7 @@ func TestFramesAreSpelledAsDocumented(t *testing.T) {
 			`[{"type":"EVENT","sub":7,"id":2,"ts":"…","stream":"a","data":2},{"type":"SYNCED","sub":7,"id":2,"ts":"…"}]`,
 		},
 		{`{"type":"SUBSCRIBE","sub":8,"streams":["a"],"after":9}`, `[{"type":"CLOSED","sub":8,"code":"cursor_invalid","message":"…"}]`},
-		{`{"type":"UNSUBSCRIBE","sub":7}`, `[]`},
-		{`{"type":"ERASE","ref":6,"stream":"a","id":1}`, `[{"type":"OK","ref":6}]`},
+		{`[{"type":"UNSUBSCRIBE","sub":7},{"type":"ERASE","ref":6,"stream":"a","id":1}]`, `[{"type":"OK","ref":6}]`},
 		{
 			`{"type":"SUBSCRIBE","sub":9,"streams":["a"],"after":2,"skip_removed":true}`,
 			`[{"type":"SUBSCRIBED","sub":9,"id":2,"ts":"…"},{"type":"ERASED","sub":9,"id":3,"ts":"…","stream":"a","ids":[1]},
