@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
@@ -196,8 +195,6 @@ func TestAnUpgradeGetsItsLocksWhileReleasedNodesNeverRest(t *testing.T) {
 		load.AddSQL(databaseURL)
 	}
 	load.Advance()
-	began := time.Now()
 	wantCommand(t, databaseURL, "migrate up", 0, "Applied")
-	t.Logf("the upgrade took %v", time.Since(began))
 	load.Finish(databaseURL)
 }
