@@ -8,7 +8,7 @@ import (
 )
 
 // checkComplete: each watch got every match after its start, once and in order,
-// or a true reason why not. Ephemeral events pass the cursor by.
+// unless that was erased or the watch was truly told why not. Ephemeral events pass the cursor by.
 func checkComplete(h *history) error {
 	for _, check := range []func(*subscriber, *watch) error{h.checkSequence, h.checkEphemerals} {
 		if err := h.eachWatch(check); err != nil {
@@ -32,22 +32,25 @@ func (h *history) checkSequence(s *subscriber, w *watch) error {
 	if w.After != nil {
 		at = positionNote(*w.After)
 	}
-	started := false
+	started, p := false, newProgress(w)
 	for _, n := range w.Notes {
 		var err error
 		switch {
 		case n.Kind == gotClosed:
-			err = h.checkReason(s, at, n)
+			err = h.checkReason(s, w, at, n)
+		case n.Kind == gotSkipped:
+			err = h.checkSkipped(s, w.Skips || p.wantsKept, at, n)
 		case n.Kind == gotPosition && !started:
 			err = h.checkStart(s, w, n)
 			at, started = n, true
 		case n.Kind == gotPosition || n.durable():
-			err = h.checkStep(s, at, n)
+			err = h.checkStep(s, p, at, n)
 			at = n
 		}
 		if err != nil {
 			return err
 		}
+		p.pass(n)
 	}
 	return nil
 }
@@ -62,7 +65,7 @@ func (h *history) checkStart(s *subscriber, w *watch, start note) error {
 	return nil
 }
 
-func (h *history) checkStep(s *subscriber, at, n note) error {
+func (h *history) checkStep(s *subscriber, p *progress, at, n note) error {
 	r, through := h.at(n.ID), n.ID
 	if n.durable() {
 		through--
@@ -72,18 +75,30 @@ func (h *history) checkStep(s *subscriber, at, n note) error {
 		return breach("it was sent an event again, or its position went back", at, n)
 	case n.durable() && r.event != n.event, n.ID != h.Base.ID && (r.ID != n.ID || r.TS != n.TS):
 		return breach("it was sent what the log does not hold", n, r)
+	case n.Notice && !s.Removal:
+		return breach("it was sent a notice, and had not listed the feature", n)
 	}
-	if missed, ok := h.firstMatch(s, at.ID, through); ok {
+	if missed, ok := h.firstMissed(s, p, at.ID, through, n.At); ok {
 		return breach("it was never sent an event", at, missed, n)
 	}
 	return nil
 }
 
-func (h *history) checkReason(s *subscriber, at, closed note) error {
+func (h *history) checkSkipped(s *subscriber, asked bool, at, skipped note) error {
+	if !asked {
+		return breach("it was carried past a loss, and had not asked for that", at, skipped)
+	}
+	if !h.lostAfter(s, at.ID, skipped.At) {
+		return breach("it was told of a loss that is not true", at, skipped)
+	}
+	return nil
+}
+
+func (h *history) checkReason(s *subscriber, w *watch, at, closed note) error {
 	switch code := closed.Code; {
 	case code == protocol.CodeUnavailable, code == protocol.CodeUnauthorized, code == protocol.CodeForbidden && s.Witness:
 		return nil
-	case code == protocol.CodeCursorExpired && at.ID < h.floorBy(closed.At):
+	case code == protocol.CodeCursorExpired && (at.ID < h.floorBy(closed.At) || !w.Skips && h.lostAfter(s, at.ID, closed.At)):
 		return nil
 	}
 	return breach("it was closed for a reason that is not true", at, closed, h.Trims)
@@ -127,6 +142,7 @@ func checkSignalled(h *history) error {
 
 func (h *history) checkSignals(s *subscriber, w *watch) error {
 	var at, pause note
+	p := newProgress(w)
 	for _, n := range w.Notes {
 		switch {
 		case n.Kind == sentSync:
@@ -134,30 +150,31 @@ func (h *history) checkSignals(s *subscriber, w *watch) error {
 		case pause.pauses() && (n.durable() || n.pauses()):
 			return breach("it was paused, and was sent more", pause, n)
 		case n.durable() || n.Kind == gotPosition:
-			if missed, ok := h.firstMatch(s, at.ID, n.ID-1); ok && s.Syncs && at.Kind != "" {
+			if missed, ok := h.firstMissed(s, p, at.ID, n.ID-1, n.At); ok && s.Syncs && at.Kind != "" {
 				return breach("an event was dropped with no signal", at, missed, n)
 			}
 			at = n
 		case n.Kind == gotSignal:
-			if err := h.checkSignal(s, at, n); err != nil {
+			if err := h.checkSignal(s, p, at, n); err != nil {
 				return err
 			}
 			if n.pauses() {
 				pause = n
 			}
 		}
+		p.pass(n)
 	}
 	return nil
 }
 
-func (h *history) checkSignal(s *subscriber, at, signal note) error {
+func (h *history) checkSignal(s *subscriber, p *progress, at, signal note) error {
 	if !s.Syncs {
 		return breach("it was sent a signal, and had not listed the feature", signal)
 	}
 	if signal.Dropped < 1 && signal.Reason != protocol.ReasonLimit {
 		return breach("a signal counts no drop", signal)
 	}
-	if missed, ok := h.firstMatch(s, at.ID, signal.ID); ok {
+	if missed, ok := h.firstMissed(s, p, at.ID, signal.ID, signal.At); ok {
 		return breach("a signal's bound is past an event that was not sent", at, missed, signal)
 	}
 	return nil

@@ -1,6 +1,9 @@
 package torture
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // checkDurable: what was acknowledged is in the log for good, and was not
 // acknowledged while no commit could finish.
@@ -47,7 +50,9 @@ func (h *history) checkTable() error {
 		kept[e.ID] = e
 	}
 	for _, r := range h.after(h.Floor) {
-		if kept[r.ID] != r.event {
+		// checkRetained judges what was deleted or erased.
+		_, deleted := h.Deletions[r.ID]
+		if kept[r.ID] != r.event && !deleted && !r.Notice && !h.erasedBy(r.event, math.MaxInt64) {
 			return breach("an event that was once visible is not in the final table", r, kept[r.ID])
 		}
 	}
@@ -79,15 +84,18 @@ func checkOrdered(h *history) error {
 }
 
 // checkOnce: the log holds only what was published, and that once. A key may
-// store again only after a trim has removed its event.
+// store again only after a trim has removed its event, or its whole stream was erased.
 func checkOnce(h *history) error {
 	previous := map[int64]row{}
 	for _, r := range h.Log {
+		if r.Notice {
+			continue
+		}
 		p := h.Publishes[r.Serial]
 		if !p.is(r.event) || p.Ephemeral || p.RolledBack {
 			return breach("the log holds an event that nobody asked to store", r, p)
 		}
-		if first, again := previous[r.Serial]; again && (!p.Keyed || first.ID > h.floorBy(r.Seen)) {
+		if first, again := previous[r.Serial]; again && (!p.Keyed || !h.keyFreed(first, r)) {
 			return breach("one publish was stored twice", first, r, p)
 		}
 		previous[r.Serial] = r
@@ -103,4 +111,10 @@ func checkOnce(h *history) error {
 		}
 	}
 	return nil
+}
+
+// keyFreed reports whether a row's key was free again when a later row took it.
+func (h *history) keyFreed(first, later row) bool {
+	return first.ID <= h.floorBy(later.Seen) ||
+		slices.ContainsFunc(h.Notices[first.Stream], func(n notice) bool { return n.Through >= first.ID && n.ID < later.ID })
 }

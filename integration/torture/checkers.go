@@ -3,6 +3,7 @@ package torture
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sort"
 	"strings"
@@ -20,6 +21,8 @@ var promises = []struct {
 	{"Signalled", checkSignalled},
 	{"Isolated", checkIsolated},
 	{"Authorized", checkAuthorized},
+	{"Retained", checkRetained},
+	{"Erased", checkErased},
 	{"Harmless", checkHarmless},
 }
 
@@ -54,19 +57,6 @@ func (h *history) at(id int64) row {
 		return rest[0]
 	}
 	return row{}
-}
-
-// firstMatch returns the subscriber's first event with an id in (after, through].
-func (h *history) firstMatch(s *subscriber, after, through int64) (row, bool) {
-	for _, r := range h.after(after) {
-		if r.ID > through {
-			break
-		}
-		if s.matches(r.Stream) {
-			return r, true
-		}
-	}
-	return row{}, false
 }
 
 // stored returns the rows by the serial of their publish.
@@ -127,7 +117,7 @@ func (h *history) owed(s *subscriber) (row, bool) {
 		return row{}, false
 	}
 	last, _ := s.latest()
-	return h.firstMatch(s, last.ID, h.Goal)
+	return h.firstMissed(s, new(progress), last.ID, h.Goal, math.MaxInt64)
 }
 
 func (h *history) caughtUp(s *subscriber) bool {

@@ -11,7 +11,7 @@ import (
 const probeSerial = 9
 
 func storedEvent(id int64) event {
-	stream := "a.0"
+	stream := "a.1"
 	if id == 3 {
 		stream = "ab.0"
 	}
@@ -35,16 +35,17 @@ func closed(code protocol.Code) note { return note{Kind: gotClosed, At: 50, Code
 
 var (
 	synced = note{Kind: sentSync}
-	probe  = note{Kind: gotEvent, event: event{ID: -1, Stream: "a.0", Serial: probeSerial}}
+	probe  = note{Kind: gotEvent, event: event{ID: -1, Stream: "a.1", Serial: probeSerial}}
 )
 
 // soundHistory has five events, of which the third is not for its one subscriber, who repairs a gap.
 func soundHistory() *history {
 	h := &history{Goal: 5, Probed: true, Samples: []sample{{QueuedBytes: sendBuffer, Connections: 1}}}
-	h.Publishes = map[int64]*publish{probeSerial: {Serial: probeSerial, Stream: "a.0", Ephemeral: true, Probe: true}}
+	h.Notices, h.Deletions = map[string][]notice{}, map[int64]deletion{}
+	h.Publishes = map[int64]*publish{probeSerial: {Serial: probeSerial, Stream: "a.1", Ephemeral: true, Probe: true}}
 	for id := int64(1); id <= 5; id++ {
 		e := storedEvent(id)
-		h.Log, h.Table = append(h.Log, row{e, 40}), append(h.Table, e)
+		h.Log, h.Table = append(h.Log, row{e, 15, 40}), append(h.Table, e)
 		h.Publishes[id] = &publish{
 			Serial: id, Stream: e.Stream, From: e.From, Sum: e.Sum, Line: 1, Sent: 10, Answers: []answer{{ID: id, TS: e.TS, At: 20}},
 		}
@@ -79,7 +80,48 @@ func failed(during span, failure string) func(*history) {
 func storeAgain(h *history) {
 	again := storedEvent(3)
 	again.ID, again.TS = 6, 106
-	h.Log, h.Table = append(h.Log, row{again, 40}), append(h.Table, again)
+	h.Log, h.Table = append(h.Log, row{again, 15, 40}), append(h.Table, again)
+}
+
+func steps(changes ...func(*history)) func(*history) {
+	return func(h *history) {
+		for _, change := range changes {
+			change(h)
+		}
+	}
+}
+
+func skips(h *history)        { h.Subscribers[0].Watches[0].Skips = true }
+func listsRemoval(h *history) { h.Subscribers[0].Removal = true }
+
+func skipped(through int64) note { return note{Kind: gotSkipped, At: 50, event: event{ID: through}} }
+
+// expireSecond has a rule remove the second event, at an age of 30.
+func expireSecond(h *history) {
+	h.Rules, h.Deletions[2] = []*rule{{Pattern: "a.*", MaxAge: 30}}, deletion{At: 45, Head: 5}
+	h.Table = slices.Delete(h.Table, 1, 2)
+}
+
+var (
+	fourthErased = protocol.Erasure{ID: 6, TS: 106, Stream: "a.1", IDs: []int64{4}}
+	gotNotice    = note{Kind: gotEvent, At: 50, event: digestNotice(fourthErased)}
+)
+
+func eraseFourth(h *history) {
+	h.Erases, h.Deletions[4] = []*erase{{ID: 4, Sent: 41, Confirmed: true}}, deletion{At: 42, Head: 5}
+	h.Log, h.Notices["a.1"] = append(h.Log, row{gotNotice.event, 42, 43}), []notice{{fourthErased, 42}}
+	h.Table = slices.Delete(h.Table, 3, 4)
+}
+
+// servedAfter has node 0 show the notice's position at 45, and a node serve the fourth event.
+func servedAfter(node int, written moment) func(*history) {
+	return func(h *history) {
+		shown, served := reached(6), got(4)
+		shown.At, served.WrittenAfter = 45, written
+		h.Subscribers = append(h.Subscribers, &subscriber{Patterns: []string{"a.*"}, Witness: true, Watches: []*watch{
+			{Node: new(0), Notes: []note{shown}}, {Node: &node, Notes: []note{reached(3), served}},
+		}})
+	}
 }
 
 func TestSoundHistoriesPass(t *testing.T) {
@@ -103,6 +145,13 @@ func TestSoundHistoriesPass(t *testing.T) {
 		"the harness holds back vacuum": func(h *history) {
 			h.Inspections[0].HarnessHoldsSnapshot, h.Inspections[0].BytesAfterVacuum = true, 8192
 		},
+		"an erased event gives way to its notice": steps(eraseFourth, listsRemoval, saw(reached(0), got(1), got(2), got(5), gotNotice, probe)),
+		"a released client gets neither":          steps(eraseFourth, saw(reached(0), got(1), got(2), got(5), probe)),
+		"an erased event was in the socket":       steps(eraseFourth, servedAfter(0, 44)),
+		"a node has not heard of an erase":        steps(eraseFourth, servedAfter(1, 46)),
+		"a rule expires a reader":                 steps(expireSecond, witnessed(reached(0), got(1), closed(protocol.CodeCursorExpired))),
+		"a reader skips, and is told":             steps(expireSecond, skips, saw(reached(0), got(1), skipped(2), got(4), got(5), probe)),
+		"a released client asks for what is kept": steps(expireSecond, witnessed(reached(0), got(1), got(4))),
 	} {
 		h := soundHistory()
 		change(h)
@@ -127,6 +176,21 @@ var badHistories = map[string][]badHistory{
 		{"half a batch", "part of a batch", func(h *history) { h.Publishes[5].Batch, h.Publishes[7] = 5, &publish{Serial: 7, Batch: 5} }},
 		{"a trim takes too much", "above every trim", func(h *history) { h.Trims, h.Floor = []trim{{Through: 1}}, 2 }},
 	},
+	"Retained": {
+		{"no rule", "no rule made due", steps(expireSecond, func(h *history) { h.Rules = nil })},
+		{"too young", "no rule made due", steps(expireSecond, func(h *history) { h.Rules[0].MaxAge = 31 })},
+		{"too few", "no rule made due", steps(expireSecond, func(h *history) { h.Rules[0] = &rule{Pattern: "a.*", MaxEvents: 4} })},
+		{"the last", "no rule made due", steps(expireSecond, func(h *history) { h.Rules[0].KeepLast, h.Deletions[5] = true, h.Deletions[2] })},
+		{"a rule that is long unset", "no rule made due", steps(expireSecond, func(h *history) {
+			h.Rules[0].Replaced, h.Deletions[2] = 1, deletion{At: 2 * ruleOutlasts, Head: 5}
+		})},
+		{"an erase takes another event", "nobody asked", steps(eraseFourth, func(h *history) { h.Erases[0].ID = 5 })},
+		{"a due event stays", "never removed", func(h *history) { h.Overdue = 1 }},
+	},
+	"Erased": {
+		{"an erase misses an event", "still stored", func(h *history) { h.Erases = []*erase{{Sender: "writer", Sent: 41, Confirmed: true}} }},
+		{"the ring keeps an erased event", "knew to be erased", steps(eraseFourth, servedAfter(0, 46))},
+	},
 	"Ordered": {
 		{"ids from a plain sequence", "the one before it was not", func(h *history) { h.Log = slices.Delete(h.Log, 2, 3) }},
 		{"time goes back", "ts went back", func(h *history) { h.Log[2].TS = 1 }},
@@ -138,6 +202,11 @@ var badHistories = map[string][]badHistory{
 			storeAgain(h)
 			h.Publishes[3].Keyed, h.Trims = true, []trim{{Through: 2, Began: 30}, {Through: 3, Began: 45}}
 		}},
+		{"a resend revives an erased event", "stored twice", steps(eraseFourth, func(h *history) {
+			again := h.Log[3]
+			again.ID, h.Publishes[4].Keyed = 7, true
+			h.Log = append(h.Log, again)
+		})},
 		{"a rollback is stored", "nobody asked", func(h *history) { h.Publishes[2].RolledBack = true }},
 		{"data is changed", "nobody asked", func(h *history) { h.Log[1].Sum++ }},
 		{"a repeat conflicts with itself", "was refused", func(h *history) { h.Publishes[2].Refusal = protocol.CodeKeyConflict }},
@@ -150,6 +219,18 @@ var badHistories = map[string][]badHistory{
 		{"an event that a failover took back", "does not hold", func(h *history) { h.Subscribers[0].Watches[0].Notes[1].TS++ }},
 		{"a late start", "did not start at its cursor", saw(reached(1), got(2), got(4), got(5), probe)},
 		{"a false expiry", "not true", saw(reached(0), got(1), closed(protocol.CodeCursorExpired))},
+		{"a loss in silence", "never sent an event", steps(expireSecond, saw(reached(0), got(1), got(4), got(5), probe))},
+		{"SKIPPED ends too early", "never sent an event", steps(expireSecond, skips, saw(reached(0), skipped(1), got(1), got(4), got(5), probe))},
+		{"SKIPPED hides a kept event", "never sent an event", steps(expireSecond, skips, saw(reached(0), skipped(2), got(4), got(5), probe))},
+		{"SKIPPED unasked", "had not asked", steps(expireSecond, saw(reached(0), got(1), skipped(2), got(4), got(5), probe))},
+		{"a false SKIPPED", "not true", steps(skips, saw(reached(0), skipped(2)))},
+		{"a loss before the cursor expires it", "not true", steps(expireSecond, saw(reached(0), got(1), got(2), closed(protocol.CodeCursorExpired)))},
+		{"another stream's loss expires it", "not true", steps(saw(reached(0), closed(protocol.CodeCursorExpired)), func(h *history) {
+			h.Deletions[3] = deletion{At: 45, Head: 5}
+		})},
+		{"an erase expires it", "not true", steps(eraseFourth, saw(reached(0), closed(protocol.CodeCursorExpired)))},
+		{"a notice is left out", "never sent an event", steps(eraseFourth, listsRemoval, saw(reached(0), got(1), got(2), got(5), reached(6), probe))},
+		{"a notice to a released client", "had not listed", steps(eraseFourth, saw(reached(0), got(1), got(2), got(5), gotNotice, probe))},
 		{"an invalid cursor", "not true", saw(reached(0), got(1), closed(protocol.CodeCursorInvalid))},
 		{"stuck", "never caught up", saw(reached(0), got(1), probe)},
 		{"ephemeral events are compared with the cursor", "no ephemeral events", saw(reached(0), got(1), got(2), got(4), got(5))},

@@ -53,6 +53,10 @@ func startDatabase(t testing.TB) *database {
 	d.reopen()
 	harness.MustRun(t, "migrate", "up", "--database-url", d.primary.URL())
 	d.exec(applicationSchema)
+	d.exec(deletedSchema)
+	for _, stream := range keptStreams {
+		d.exec(`SELECT gapless.set_retention($1)`, stream)
+	}
 	return d
 }
 
@@ -140,10 +144,10 @@ func (d *database) reopen() {
 	d.exec(`SELECT pg_logical_emit_message(true, 'torture', '')`)
 }
 
-func (d *database) exec(sql string) {
+func (d *database) exec(sql string, args ...any) {
 	ctx, cancel := context.WithTimeout(d.t.Context(), patience)
 	defer cancel()
-	d.must(execOnce(ctx, d.primary.URL(), sql))
+	d.must(execOnce(ctx, d.primary.URL(), sql, args...))
 }
 
 // session opens a connection that no link fault touches, and on which nothing waits for ever.

@@ -31,7 +31,7 @@ var tokenFaults = []fault{
 }
 
 func (r *round) witness(name string, syncs bool) *watch {
-	return r.watch(r.enrol(subscriber{Name: name, Patterns: []string{"b.*"}, Syncs: syncs, Witness: true}), nil)
+	return r.watch(r.enrol(subscriber{Name: name, Patterns: []string{"b.*"}, Syncs: syncs, Witness: true}), watch{})
 }
 
 // narrow swaps the token under subscriptions that are live, paused and replaying.
@@ -54,7 +54,7 @@ func (r *round) narrow(ctx context.Context, dice *rand.Rand) {
 		protocol.Frame{Type: protocol.TypeSubscribe, Sub: paused, Streams: lost, Last: last, MaxBytes: 1})
 	for bound := new(protocol.Cursor); err == nil; {
 		var f protocol.Frame
-		if f, err = s.read(ctx); watches[f.Sub] != nil && r.noteFrame(watches[f.Sub], f).pauses() && f.Sub == paused {
+		if f, err = s.read(ctx); watches[f.Sub] != nil && r.noteFrame(watches[f.Sub], f, 0).pauses() && f.Sub == paused {
 			bound = f.After
 			err = s.send(ctx, protocol.Frame{Type: protocol.TypeSubscribe, Sub: replaying, Streams: lost, From: protocol.FromEarliest},
 				protocol.Frame{Type: protocol.TypeAuth, Ref: swap, Token: r.token("narrowing", time.Hour, "a.*")})
@@ -135,6 +135,6 @@ func (r *round) readSocket(ctx context.Context, n *node, token string, w *watch)
 	for err = s.send(ctx, protocol.Frame{Type: protocol.TypeSubscribe, Sub: 1, Streams: []string{"b.*"}}); err == nil; {
 		var f protocol.Frame
 		f, err = s.read(ctx)
-		r.noteFrame(w, f)
+		r.noteFrame(w, f, 0)
 	}
 }

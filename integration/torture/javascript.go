@@ -19,8 +19,8 @@ import (
 var subscriberScript string
 
 var scriptRoles = []subscriber{
-	{Name: "js", Patterns: []string{"a.*", "c"}},
-	{Name: "js-slow", Patterns: []string{"b.*"}, Slow: true},
+	{Name: "js", Patterns: []string{"a.*", "c"}, Removal: true},
+	{Name: "js-slow", Patterns: []string{"b.*"}, Removal: true, Slow: true},
 }
 
 // installScript puts the script beside the client that the relay itself serves, and returns its path.
@@ -45,11 +45,13 @@ func installScript(t testing.TB, relay *harness.Relay) string {
 type report struct {
 	// Who is an index of scriptRoles.
 	Who int
-	// Kind is that of a note, or "watch" or "reconnect".
-	Kind   kind
-	Cursor *protocol.Cursor
-	Event  protocol.Event
-	Code   protocol.Code
+	// Kind is that of a note, or "watch", "erased" or "reconnect".
+	Kind    kind
+	Cursor  *protocol.Cursor
+	Event   protocol.Event
+	Erasure protocol.Erasure
+	Skips   bool
+	Code    protocol.Code
 }
 
 // startScript returns the job of recording the JavaScript subscribers until ctx ends.
@@ -86,11 +88,15 @@ func (r *round) recordReports(reports *json.Decoder, subscribers []*subscriber) 
 		}
 		switch line.Kind {
 		case "watch":
-			watches[line.Who] = r.watch(subscribers[line.Who], line.Cursor)
+			watches[line.Who] = r.watch(subscribers[line.Who], watch{After: line.Cursor, Skips: line.Skips})
 		case "reconnect":
 			r.summary.reconnects.Add(1)
 		case gotPosition:
 			r.note(watches[line.Who], positionNote(*line.Cursor))
+		case gotSkipped:
+			r.note(watches[line.Who], skippedNote(*line.Cursor))
+		case "erased":
+			r.note(watches[line.Who], note{Kind: gotEvent, event: digestNotice(line.Erasure)})
 		default:
 			r.note(watches[line.Who], note{Kind: line.Kind, event: digest(line.Event), Code: line.Code})
 		}

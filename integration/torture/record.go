@@ -21,8 +21,14 @@ type moment = time.Duration
 type history struct {
 	// Base is the head before the round, and the floor too.
 	Base protocol.Cursor
-	// Log is what a reader of the table saw as it went. Trims never pass that reader.
+	// Log is what a reader of the table saw as it went, notices and deleted rows included.
 	Log []row
+	// Notices has those of each stream, in order.
+	Notices map[string][]notice
+	// Deletions is by id. It is read at the end.
+	Deletions map[int64]deletion
+	// Overdue counts the events that the last rules made due, and that stayed.
+	Overdue int64
 	// Table and Floor are what the database held at the end.
 	Table []event
 	Floor int64
@@ -34,6 +40,8 @@ type history struct {
 	Publishes   map[int64]*publish
 	Subscribers []*subscriber
 	Trims       []trim
+	Rules       []*rule
+	Erases      []*erase
 	Samples     []sample
 	// In Stalls the standby heard nothing, so that no commit could finish. In Outages Postgres was down.
 	Stalls, Outages []span
@@ -42,12 +50,13 @@ type history struct {
 	Inspections  []inspection
 }
 
-// An event stands for its data by a checksum, and by the serial of its publish.
+// An event stands for its data by a checksum, and by the serial of its publish. A notice has no serial.
 type event struct {
 	ID, TS       int64
 	Stream, From string
 	Serial       int64
 	Sum          uint32
+	Notice       bool
 }
 
 func digest(e protocol.Event) event {
@@ -58,7 +67,8 @@ func digest(e protocol.Event) event {
 
 type row struct {
 	event
-	Seen moment
+	// Stored is its ts.
+	Stored, Seen moment
 }
 
 // A publish is one event, however often it was sent.
@@ -98,24 +108,32 @@ type subscriber struct {
 	Patterns []string
 	// Syncs is set if it lists the feature, and records the signals.
 	Syncs bool
-	Slow  bool
-	// Witness marks one that is there to lose its access, and need not reach the goal.
+	// Removal is set if it lists that feature, and records notices and SKIPPED.
+	Removal bool
+	Slow    bool
+	// Witness marks one that is there to lose its access or to read a little, and need not reach the goal.
 	Witness bool
 	Watches []*watch
 }
 
-// matches is written apart from the product's matcher, which is on trial.
 func (s *subscriber) matches(stream string) bool {
-	return slices.ContainsFunc(s.Patterns, func(pattern string) bool {
-		prefix, wild := strings.CutSuffix(pattern, "*")
-		return pattern == stream || wild && strings.HasPrefix(stream, prefix)
-	})
+	return slices.ContainsFunc(s.Patterns, func(pattern string) bool { return matchesPattern(pattern, stream) })
+}
+
+// matchesPattern is written apart from the product's matcher, which is on trial.
+func matchesPattern(pattern, stream string) bool {
+	prefix, wild := strings.CutSuffix(pattern, "*")
+	return pattern == stream || wild && strings.HasPrefix(stream, prefix)
 }
 
 // A watch is one subscription: on one connection, or on as many as an SDK needed.
 type watch struct {
 	// After is the start that was asked for. Without it, that is the floor, or for a witness any.
 	After *protocol.Cursor
+	// Skips is set if it asked for skip_removed, and Page if it is a page of history.
+	Skips, Page bool
+	// Node is the one that serves it, unless an SDK chooses.
+	Node  *int
 	Notes []note
 }
 
@@ -125,6 +143,7 @@ const (
 	gotEvent    kind = "event"
 	gotPosition kind = "position" // the start, SYNCED, a checkpoint or an SSE id
 	gotSignal   kind = "signal"
+	gotSkipped  kind = "skipped"
 	gotClosed   kind = "closed"
 	sentSync    kind = "sync"
 	interrupted kind = "interrupted" // an SDK may have moved to another node
@@ -137,7 +156,11 @@ const (
 type note struct {
 	Kind kind
 	At   moment
+	// WrittenAfter is a time at which the relay had not yet put it in the socket.
+	WrittenAfter moment
 	event
+	// Synced marks a position that is known to be SYNCED.
+	Synced  bool
 	Reason  protocol.Reason
 	Dropped int64
 	Code    protocol.Code
@@ -156,6 +179,10 @@ func (n note) String() string {
 
 func positionNote(at protocol.Cursor) note {
 	return note{Kind: gotPosition, event: event{ID: at.ID, TS: at.TS}}
+}
+
+func skippedNote(through protocol.Cursor) note {
+	return note{Kind: gotSkipped, event: event{ID: through.ID, TS: through.TS}}
 }
 
 type trim struct {
@@ -206,10 +233,9 @@ func (r *recorder) with(do func(*history)) {
 	do(r.h)
 }
 
-func (r *recorder) watch(s *subscriber, after *protocol.Cursor) *watch {
-	w := &watch{After: after}
-	r.with(func(*history) { s.Watches = append(s.Watches, w) })
-	return w
+func (r *recorder) watch(s *subscriber, w watch) *watch {
+	r.with(func(*history) { s.Watches = append(s.Watches, &w) })
+	return &w
 }
 
 func (r *recorder) note(w *watch, n note) {
@@ -228,10 +254,19 @@ func (h *history) head() protocol.Cursor {
 	return protocol.Cursor{ID: last.ID, TS: last.TS}
 }
 
+func newHistory(base protocol.Cursor) *history {
+	return &history{Base: base, Publishes: map[int64]*publish{}, Notices: map[string][]notice{}, Deletions: map[int64]deletion{}}
+}
+
 // next returns the history of the round that follows, once the log is trimmed to
-// its head. It knows of the publishes that a delayed attempt may yet store.
+// its head. It knows of the publishes and erases that a delayed attempt may yet carry out.
 func (h *history) next() *history {
-	next, stored := &history{Base: h.head(), Publishes: map[int64]*publish{}}, h.stored()
+	next, stored := newHistory(h.head()), h.stored()
+	for _, e := range h.Erases {
+		if carried := e.Sent == 0; !carried && !e.Confirmed {
+			next.Erases = append(next.Erases, &erase{ID: e.ID, Stream: e.Stream, Sender: e.Sender})
+		}
+	}
 	for serial, p := range h.Publishes {
 		if carried := p.Sent == 0; !carried && (p.Keyed || stored[serial] == nil) {
 			next.Publishes[serial] = &publish{

@@ -1,6 +1,6 @@
 // Package torture records what clients see while relays, Postgres, links and tokens
-// are broken, and how an application on the same database fares. It then judges
-// that record against each promise. Run it with
+// are broken and events are removed, and how an application on the same database
+// fares. It then judges that record against each promise. Run it with
 //
 //	make torture SEED=1 TIME=2m
 //
@@ -24,6 +24,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 const (
@@ -44,9 +45,9 @@ type run struct {
 	client                *http.Client
 	script                string
 
-	servers, links, tokens lane
-	serials                atomic.Int64
-	summary                *summary
+	servers, links, tokens, removals lane
+	serials                          atomic.Int64
+	summary                          *summary
 }
 
 // Run keeps up the load and the faults for this long in all, and fails the test if a promise is broken.
@@ -62,7 +63,7 @@ func Run(t testing.TB, seed uint64, length time.Duration) {
 			fmt.Printf("\nFAILED. For the same faults: make torture SEED=%d TIME=%v\n", seed, length)
 		}
 	}()
-	rounds, h := (length+longestRound-1)/longestRound, &history{Publishes: map[int64]*publish{}}
+	rounds, h := (length+longestRound-1)/longestRound, newHistory(protocol.Cursor{})
 	for i := time.Duration(1); i <= rounds && !t.Failed(); i++ {
 		round := &round{run: r, recorder: &recorder{began: began, h: h}, length: length / rounds}
 		round.play()
@@ -70,6 +71,7 @@ func Run(t testing.TB, seed uint64, length time.Duration) {
 		fmt.Printf("round %d of %d, at %v: %s\n", i, rounds, time.Since(began).Round(time.Second), r.summary.brief())
 		r.report(seed, judge(h))
 		round.trim(h.head().ID)
+		r.db.exec(`DELETE FROM deleted WHERE id <= $1`, h.head().ID)
 		h = h.next()
 	}
 	if err := r.summary.check(); err != nil {
@@ -82,6 +84,7 @@ func newRun(t testing.TB, seed uint64) *run {
 	r.servers = lane{dice: split(r.dice), faults: serverFaults, rest: 1500 * time.Millisecond}
 	r.links = lane{dice: split(r.dice), faults: linkFaults, rest: time.Second}
 	r.tokens = lane{dice: split(r.dice), faults: tokenFaults, rest: 2 * time.Second}
+	r.removals = lane{dice: split(r.dice), faults: removalFaults, rest: 700 * time.Millisecond}
 	r.db = startDatabase(t)
 	r.application, r.observer = r.db.newRoute(), r.db.newRoute()
 	for i := range nodeCount {
@@ -139,6 +142,7 @@ func (r *round) play() {
 	}
 	working.Go(func() { r.links.run(ctx, r) })
 	working.Go(func() { r.tokens.run(ctx, r) })
+	working.Go(func() { r.removals.run(ctx, r) })
 	r.servers.run(ctx, r)
 	working.Wait()
 
@@ -171,6 +175,7 @@ func (r *round) startWatching(ctx context.Context, watching *sync.WaitGroup) {
 // settle has everyone catch up, then recover from a last gap, and then hear an
 // ephemeral event. The checkers deal with whoever does not.
 func (r *round) settle(ctx context.Context, conn *pgx.Conn) {
+	r.settleRemoval(ctx, conn, time.Now())
 	catchUp := func() bool {
 		r.fixGoal(ctx, conn)
 		return await(ctx, func() bool { return r.everyone((*history).caughtUp) })

@@ -11,13 +11,24 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-func (f *follower) followSSE(ctx context.Context, address string) {
-	w, lastID := f.watch(f.subscriber, f.cursor), ""
+func (f *follower) followSSE(ctx context.Context, node int) {
+	w, began := f.begin(&node), f.now()
+	query, lastID := url.Values{"stream": f.Patterns}, ""
 	if f.cursor != nil {
 		lastID = f.cursor.String()
+	} else {
+		query.Set("from", protocol.FromEarliest) // beside a cursor, it would imply skip_removed
 	}
-	query := url.Values{"stream": f.Patterns, "from": {protocol.FromEarliest}}
-	f.readSSE(ctx, address, f.newToken(), query, lastID, func(n note) { f.record(w, n) })
+	if f.skips {
+		query.Set("skip_removed", "true")
+	}
+	if f.Removal {
+		query.Set("features", protocol.FeatureRemoval)
+	}
+	f.readSSE(ctx, f.front(node), f.newToken(), query, lastID, func(n note) {
+		n.WrittenAfter = began
+		f.record(w, n)
+	})
 }
 
 // readSSE reads one response to its end. Like EventSource, it acts only on whole blocks.
@@ -50,18 +61,12 @@ func takeBlock(block map[string]string, take func(note)) error {
 	if _, hasData := block["data"]; !hasData {
 		return nil // as Firefox does, even if it has an id
 	}
-	if data := []byte(block["data"]); block["event"] == "closed" {
-		var refusal protocol.Error
-		if err := json.Unmarshal(data, &refusal); err != nil {
+	if data := []byte(block["data"]); len(data) > 0 {
+		n, err := decodeBlock(block["event"], data)
+		if err != nil {
 			return err
 		}
-		take(note{Kind: gotClosed, Code: refusal.Code})
-	} else if len(data) > 0 {
-		var e protocol.Event
-		if err := json.Unmarshal(data, &e); err != nil {
-			return err
-		}
-		take(note{Kind: gotEvent, event: digest(e)})
+		take(n)
 	}
 	if id, ok := block["id"]; ok {
 		at, err := protocol.ParseCursor(id)
@@ -71,4 +76,23 @@ func takeBlock(block map[string]string, take func(note)) error {
 		take(positionNote(at))
 	}
 	return nil
+}
+
+func decodeBlock(name string, data []byte) (note, error) {
+	switch name {
+	case "closed":
+		var refusal protocol.Error
+		err := json.Unmarshal(data, &refusal)
+		return note{Kind: gotClosed, Code: refusal.Code}, err
+	case "erased":
+		var e protocol.Erasure
+		err := json.Unmarshal(data, &e)
+		return note{Kind: gotEvent, event: digestNotice(e)}, err
+	}
+	var e protocol.Event
+	err := json.Unmarshal(data, &e)
+	if name == "skipped" {
+		return skippedNote(e.Cursor()), err
+	}
+	return note{Kind: gotEvent, event: digest(e)}, err
 }

@@ -18,15 +18,17 @@ function sign({ Name, Patterns, Slow }) {
   return [...text, createHmac("sha256", secret).update(text.join(".")).digest("base64url")].join(".");
 }
 
-/** Makes one subscription, and returns where the next one starts. */
-async function follow(client, subscriber, start, report) {
-  let cursor = start;
+/** Makes one subscription, and returns how the next one starts. After an expiry that skips what was removed. */
+async function follow(client, subscriber, { cursor, skips }, report) {
   let nextNap = 0;
-  report({ kind: "watch", cursor });
+  report({ kind: "watch", cursor, skips });
   try {
     const subscription = await client.subscribe(subscriber.Patterns, {
       after: cursor,
       from: "earliest",
+      skipRemoved: skips,
+      onErased: (erasure) => report({ kind: "erased", erasure }),
+      onSkipped: (through) => report({ kind: "skipped", cursor: through }),
       onCheckpoint(reached) {
         cursor = reached;
         report({ kind: "position", cursor });
@@ -43,14 +45,14 @@ async function follow(client, subscriber, start, report) {
     report({ kind: "closed", code: "ended with no reason" });
   } catch (error) {
     report({ kind: "closed", code: error.code ?? String(error) });
-    if (error.code === "cursor_expired") return null;
+    if (error.code === "cursor_expired") return skips ? { cursor: null } : { cursor, skips: true };
   }
-  return cursor;
+  return { cursor };
 }
 
 async function run(subscriber, who) {
   const report = (fields) => process.stdout.write(`${JSON.stringify({ who, ...fields })}\n`);
-  for (let cursor = after; ; await sleep(100)) {
+  for (let start = { cursor: after }; ; await sleep(100)) {
     const client = await connect(addresses, { token: () => sign(subscriber), heartbeatMs, bufferBytes }).catch(
       () => {},
     );
@@ -59,7 +61,7 @@ async function run(subscriber, who) {
     client.onState(() => {
       for (; reported < client.stats.reconnects; reported++) report({ kind: "reconnect" });
     });
-    cursor = await follow(client, subscriber, cursor, report);
+    start = await follow(client, subscriber, start, report);
     client.close();
   }
 }

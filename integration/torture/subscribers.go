@@ -27,7 +27,9 @@ type follower struct {
 	// life is that of each of its tokens.
 	life time.Duration
 	// cursor is where it resumes, or nil for the earliest.
-	cursor  *protocol.Cursor
+	cursor *protocol.Cursor
+	// skips is set for the subscription that follows an expiry, which asks for skip_removed.
+	skips   bool
 	nextNap time.Time
 	// crowd is all who share its connection, itself included.
 	crowd []*follower
@@ -36,7 +38,7 @@ type follower struct {
 // A role is a kind of subscriber. Its follow makes one subscription, and returns when that has ended.
 type role struct {
 	subscriber
-	follow func(f *follower, ctx context.Context, address string)
+	follow func(f *follower, ctx context.Context, node int)
 	life   time.Duration
 	// copies is how many like subscriptions share a socket. A stall has to fill the
 	// kernel's buffers before it makes a gap, but a crowd has one at each heavy event.
@@ -44,16 +46,16 @@ type role struct {
 }
 
 var roles = []role{
-	{subscriber{Name: "go", Patterns: []string{"*"}}, (*follower).followSDK, time.Hour, 1},
-	{subscriber{Name: "go-slow", Patterns: []string{"a.*"}, Slow: true}, (*follower).followSDK, shortLife, 1},
-	{subscriber{Name: "sync-crowd", Patterns: []string{"b.0"}, Syncs: true}, (*follower).followSocket, time.Hour, 5},
-	{subscriber{Name: "sync-slow", Patterns: []string{"*"}, Syncs: true, Slow: true}, (*follower).followSocket, time.Hour, 1},
+	{subscriber{Name: "go", Patterns: []string{"*"}, Removal: true}, (*follower).followSDK, time.Hour, 1},
+	{subscriber{Name: "go-slow", Patterns: []string{"a.*"}, Removal: true, Slow: true}, (*follower).followSDK, shortLife, 1},
+	{subscriber{Name: "sync-crowd", Patterns: []string{"b.0"}, Removal: true, Syncs: true}, (*follower).followSocket, time.Hour, 5},
+	{subscriber{Name: "sync-slow", Patterns: []string{"*"}, Removal: true, Syncs: true, Slow: true}, (*follower).followSocket, time.Hour, 1},
 	{subscriber{Name: "bare", Patterns: []string{"a.*", "a.0"}}, (*follower).followSocket, shortLife, 1},
 	{subscriber{Name: "bare-crowd", Patterns: []string{"a.0"}}, (*follower).followSocket, time.Hour, 5},
 	{subscriber{Name: "bare-slow", Patterns: []string{"*"}, Slow: true}, (*follower).followSocket, time.Hour, 1},
 	{subscriber{Name: "bare-rare", Patterns: []string{rareStream}}, (*follower).followSocket, time.Hour, 1},
 	{subscriber{Name: "sse", Patterns: []string{"b.*"}}, (*follower).followSSE, shortLife, 1},
-	{subscriber{Name: "sse-slow", Patterns: []string{"a.*", "b.*"}, Slow: true}, (*follower).followSSE, time.Hour, 1},
+	{subscriber{Name: "sse-slow", Patterns: []string{"a.*", "b.*"}, Removal: true, Slow: true}, (*follower).followSSE, time.Hour, 1},
 }
 
 func (r *round) enrol(s subscriber) *subscriber {
@@ -69,7 +71,7 @@ func (r *round) subscribe(ctx context.Context, role role, dice *rand.Rand) {
 	}
 	f := crowd[0]
 	for node := dice.IntN(nodeCount); ; node++ {
-		if role.follow(f, ctx, r.front(node)); !sleep(ctx, retryPause) {
+		if role.follow(f, ctx, node%nodeCount); !sleep(ctx, retryPause) {
 			return
 		}
 		r.summary.reconnects.Add(1)
@@ -78,13 +80,21 @@ func (r *round) subscribe(ctx context.Context, role role, dice *rand.Rand) {
 
 func (f *follower) newToken() string { return f.token(f.Name, f.life, f.Patterns...) }
 
+// begin records the start of a subscription.
+func (f *follower) begin(node *int) *watch {
+	return f.watch(f.subscriber, watch{After: f.cursor, Skips: f.skips, Node: node})
+}
+
 // take moves the cursor as a client must, and makes a slow one nap while the load lasts.
-func (f *follower) take(n note) {
+func (f *follower) take(w *watch, n note) {
 	switch {
 	case n.durable() || n.Kind == gotPosition:
 		f.cursor = &protocol.Cursor{ID: n.ID, TS: n.TS}
+		f.skips = f.skips && !n.durable()
+	case n.Code == protocol.CodeCursorExpired && w.Skips:
+		f.cursor, f.skips = nil, false // only the floor expires one that skips
 	case n.Code == protocol.CodeCursorExpired:
-		f.cursor = nil
+		f.skips = true
 	}
 	if f.Slow && time.Now().After(f.nextNap) {
 		sleep(f.load, between(f.dice, 500*time.Millisecond, 2*time.Second))
@@ -94,26 +104,33 @@ func (f *follower) take(n note) {
 
 func (f *follower) record(w *watch, n note) {
 	f.note(w, n)
-	f.take(n)
+	f.take(w, n)
 }
 
-func (f *follower) followSocket(ctx context.Context, address string) {
+func (f *follower) followSocket(ctx context.Context, node int) {
 	var features []string
 	if f.Syncs {
 		features = []string{protocol.FeatureSync}
 	}
-	s, err := f.dial(ctx, address, f.newToken(), features...)
+	if f.Removal {
+		features = append(features, protocol.FeatureRemoval)
+	}
+	s, err := f.dial(ctx, f.front(node), f.newToken(), features...)
 	if err != nil {
 		return
 	}
 	var answering sync.WaitGroup
 	defer answering.Wait()
 	defer s.close()
+	beating, stopBeating := context.WithCancel(ctx)
+	defer stopBeating()
+	answering.Go(func() { s.beat(beating) })
 	watches, requests := make([]*watch, len(f.crowd)), make([]protocol.Frame, len(f.crowd))
 	for i, member := range f.crowd {
-		watches[i] = f.watch(member.subscriber, member.cursor)
+		watches[i] = member.begin(&node)
 		requests[i] = protocol.Frame{
-			Type: protocol.TypeSubscribe, Sub: int64(i + 1), Streams: f.Patterns, After: member.cursor, From: protocol.FromEarliest, MaxBytes: replayBytes,
+			Type: protocol.TypeSubscribe, Sub: int64(i + 1), Streams: f.Patterns, After: member.cursor, From: protocol.FromEarliest,
+			MaxBytes: replayBytes, SkipRemoved: member.skips,
 		}
 	}
 	err = s.send(ctx, requests...)
@@ -123,8 +140,8 @@ func (f *follower) followSocket(ctx context.Context, address string) {
 			continue
 		}
 		member, w := f.crowd[frame.Sub-1], watches[frame.Sub-1]
-		n = f.noteFrame(w, frame)
-		if member.take(n); n.pauses() {
+		n = f.noteFrame(w, frame, s.writtenAfter)
+		if member.take(w, n); n.pauses() {
 			// It reads on before it answers, to see that the pause holds.
 			delay := between(f.dice, 0, 100*time.Millisecond)
 			request := protocol.Frame{Type: protocol.TypeSync, Sub: frame.Sub, After: member.cursor, MaxBytes: replayBytes}
@@ -159,19 +176,24 @@ func (r *round) dialSDK(ctx context.Context, token func() string) (*clientsdk.Cl
 	})
 }
 
-func (f *follower) followSDK(ctx context.Context, _ string) {
+func (f *follower) followSDK(ctx context.Context, _ int) {
 	client, err := f.dialSDK(ctx, f.newToken)
 	if err != nil {
 		return
 	}
 	defer client.Close()
-	w, start := f.watch(f.subscriber, f.cursor), clientsdk.Earliest()
+	w, start := f.begin(nil), clientsdk.Earliest()
 	if f.cursor != nil {
 		start = clientsdk.After(*f.cursor)
+	}
+	if f.skips {
+		start = start.SkipRemoved()
 	}
 	sub, err := client.Subscribe(ctx, start, f.Patterns...)
 	if err == nil {
 		sub.OnCheckpoint(func(at clientsdk.Cursor) { f.record(w, positionNote(at)) })
+		sub.OnErased(func(e clientsdk.Erasure) { f.record(w, note{Kind: gotEvent, event: digestNotice(e)}) })
+		sub.OnSkipped(func(through clientsdk.Cursor) { f.note(w, skippedNote(through)) })
 		sub.OnEphemeralLoss(func() { f.note(w, note{Kind: interrupted}) })
 		var e clientsdk.Event
 		for e, err = range sub.Events(ctx) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ type summary struct {
 
 	// From the histories, between rounds.
 	events, duplicates, deliveries, ephemerals, signals, expired, commits int64
+	erased, lost, notices, skips                                          int64
 
 	mu     sync.Mutex
 	faults map[string]int
@@ -81,7 +83,16 @@ func (s *summary) add(h *history) {
 			s.commits++
 		}
 	}
-	s.events += int64(len(h.Log))
+	for _, r := range h.Log {
+		if r.Notice {
+			continue
+		}
+		if s.events++; h.lostBy(r.event, math.MaxInt64) && r.ID > h.floorBy(h.Deletions[r.ID].At) {
+			s.lost++
+		} else if h.erasedBy(r.event, math.MaxInt64) {
+			s.erased++
+		}
+	}
 	for _, p := range h.Publishes {
 		for _, a := range p.Answers {
 			if a.Duplicate {
@@ -100,6 +111,10 @@ func (s *summary) add(h *history) {
 
 func (s *summary) addNote(n note) {
 	switch {
+	case n.Notice:
+		s.notices++
+	case n.Kind == gotSkipped:
+		s.skips++
 	case n.durable():
 		s.deliveries++
 	case n.ephemeral():
@@ -128,6 +143,10 @@ func (s *summary) check() error {
 	if _, sum := s.totals(); sum.drops == 0 || sum.repairs == 0 || s.signals == 0 {
 		return errors.New("no gap was made, signalled and repaired, so the run proves nothing")
 	}
+	// A short run may end before a rule or an erase has had its turn.
+	if s.events > 50_000 && (s.lost == 0 || s.notices == 0) {
+		return errors.New("no rule removed an event, or no notice was delivered, so the run proves nothing of removal")
+	}
 	return nil
 }
 
@@ -149,7 +168,11 @@ func (s *summary) String() string {
 	line(s.signals, "gap signals checked on the wire")
 	line(s.reconnects.Load(), "reconnects, failed attempts included")
 	line(s.lostReplies.Load(), "replies lost after their commit")
-	line(s.expired, "cursors overtaken by a trim")
+	line(s.lost, "events removed by a rule")
+	line(s.erased, "events erased")
+	line(s.notices, "deliveries of notices checked")
+	line(s.expired, "cursors overtaken by a trim or a rule")
+	line(s.skips, "SKIPPED frames checked")
 	line(s.accessLost.Load(), "losses of access checked")
 	line(s.commits, "commits of the application")
 	s.mu.Lock()

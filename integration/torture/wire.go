@@ -16,10 +16,19 @@ import (
 type socket struct {
 	conn   *websocket.Conn
 	unread []protocol.Frame
+	now    func() moment
+	// heartbeats has the times at which the unanswered ones were sent. What follows the
+	// answer to one was written after that time, however long it then lay in buffers.
+	heartbeats chan moment
+	// writtenAfter is such a time for the frame that was read last. Owned by the reader.
+	writtenAfter moment
 }
 
+// mostHeartbeats bounds those that wait for an answer.
+const mostHeartbeats = 64
+
 // dial returns a socket that has been welcomed. A refusal is a [protocol.Code].
-func (r *run) dial(ctx context.Context, address, token string, features ...string) (*socket, error) {
+func (r *round) dial(ctx context.Context, address, token string, features ...string) (*socket, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	conn, _, err := websocket.Dial(ctx, "ws://"+address+"/v1/ws", &websocket.DialOptions{HTTPClient: r.client})
@@ -27,7 +36,7 @@ func (r *run) dial(ctx context.Context, address, token string, features ...strin
 		return nil, err
 	}
 	conn.SetReadLimit(protocol.MaxMessageBytes)
-	s := &socket{conn: conn}
+	s := &socket{conn: conn, now: r.now, heartbeats: make(chan moment, mostHeartbeats)}
 	_ = s.send(ctx, protocol.Frame{Type: protocol.TypeHello, Token: token, Features: features}) // a failure shows in the read
 	first, err := s.read(ctx)
 	if err == nil && first.Type != protocol.TypeWelcome {
@@ -45,10 +54,22 @@ func (s *socket) close() { _ = s.conn.CloseNow() }
 func (s *socket) send(ctx context.Context, frames ...protocol.Frame) error {
 	var message []byte
 	for i := range frames {
+		if frames[i].Type == protocol.TypeHeartbeat {
+			s.heartbeats <- s.now()
+		}
 		message = frames[i].AppendJSON(append(message, ','))
 	}
 	message[0] = '['
 	return s.conn.Write(ctx, websocket.MessageText, append(message, ']'))
+}
+
+// beat keeps writtenAfter recent, until the socket fails or ctx ends. Nobody else may send heartbeats on it.
+func (s *socket) beat(ctx context.Context) {
+	for sleep(ctx, 200*time.Millisecond) {
+		if len(s.heartbeats) < mostHeartbeats && s.send(ctx, protocol.Frame{Type: protocol.TypeHeartbeat}) != nil {
+			return
+		}
+	}
 }
 
 func (s *socket) read(ctx context.Context) (protocol.Frame, error) {
@@ -66,16 +87,24 @@ func (s *socket) read(ctx context.Context) (protocol.Frame, error) {
 	}
 	frame := s.unread[0]
 	s.unread = s.unread[1:]
+	if frame.Type == protocol.TypeHeartbeat && len(s.heartbeats) > 0 {
+		s.writtenAfter = <-s.heartbeats
+	}
 	return frame, nil
 }
 
 // noteFrame records a frame of a subscription, and returns its note.
-func (r *recorder) noteFrame(w *watch, f protocol.Frame) (n note) {
+func (r *recorder) noteFrame(w *watch, f protocol.Frame, writtenAfter moment) (n note) {
 	switch f.Type {
 	case protocol.TypeEvent:
 		n = note{Kind: gotEvent, event: digest(f.Event())}
-	case protocol.TypeSubscribed, protocol.TypeSynced:
+	case protocol.TypeErased:
+		n = note{Kind: gotEvent, event: digestNotice(f.Erasure())}
+	case protocol.TypeSkipped:
+		n = skippedNote(f.Cursor())
+	case protocol.TypeSubscribed, protocol.TypeProgress, protocol.TypeSynced:
 		n = positionNote(f.Cursor())
+		n.Synced = f.Type == protocol.TypeSynced
 	case protocol.TypeSyncRequired:
 		n = note{Kind: gotSignal, event: event{ID: f.After.ID, TS: f.After.TS}, Reason: f.Reason, Dropped: f.Dropped}
 	case protocol.TypeClosed:
@@ -83,6 +112,7 @@ func (r *recorder) noteFrame(w *watch, f protocol.Frame) (n note) {
 	default:
 		return n
 	}
+	n.WrittenAfter = writtenAfter
 	r.note(w, n)
 	return n
 }
