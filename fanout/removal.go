@@ -46,6 +46,33 @@ func (h *Hub) NoteRemoved(through int64) {
 	h.trimRingLocked()
 }
 
+// DropRemoved sheds each connection that holds an event which may have left the log. An
+// erase cannot name such an event in a notice. The client gets the rest from the log again.
+func (h *Hub) DropRemoved() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for c := range h.conns {
+		if c.holdsUpTo(max(h.floor.ID, h.removed)) {
+			c.shed()
+		}
+	}
+}
+
+// holdsUpTo reports whether a durable event with at most this id waits to be sent.
+func (c *Conn) holdsUpTo(id int64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.page != nil && len(c.page.events) > 0 && c.page.events[0].Cursor.ID <= id {
+		return true
+	}
+	for _, en := range c.queue.entries[c.queue.first:] {
+		if en.event != nil && !en.event.ephemeral() {
+			return en.event.Cursor.ID <= id // they are queued in order
+		}
+	}
+	return false
+}
+
 // WatchErasures is for the relay, which reads history past the hub. Other programs cannot name its type.
 func (h *Hub) WatchErasures() erasure.Watch { return h.erasures.Watch() }
 

@@ -18,7 +18,7 @@ var relayKind = roleKind{
 		"drain_next", "outbox_next", "outbox_take", "outbox_missed", "outbox_adopt", "watermark_fits", "server_start", "micros",
 		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after", "revoke_tokens",
 		"upgrade_finished", "begin_removal", "trim_log", "raise_floor", "upkeep_due", "upkeep", "upkeep_step",
-		"list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
+		"unnoticed_erases", "list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
 		// Nodes of v0.1.0 call these.
 		"append", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},

@@ -44,6 +44,8 @@ type follower struct {
 	// removed is the highest id that the sink knows retention to have removed.
 	removed     int64
 	head, floor protocol.Cursor
+	// unnoticed is the database's count of the erases that need [RemovalSink.DropRemoved].
+	unnoticed int64
 	// target is the database's head as of targetAt, which the sink has yet to reach.
 	target     int64
 	targetAt   time.Time
@@ -105,6 +107,7 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 	if f.sink, ok = sink.(RemovalSink); !ok {
 		f.sink = plainSink{sink}
 	}
+	f.unnoticed = seen.unnoticed
 	f.reset(r)
 	f.due.Notify()
 	return nil
@@ -167,6 +170,7 @@ func (f *follower) deliver(page protocol.Page) {
 type plainSink struct{ Sink }
 
 func (plainSink) NoteRemoved(int64) {}
+func (plainSink) DropRemoved()      {}
 
 func (s plainSink) DeliverPage(page protocol.Page) {
 	if page.Skipped {
@@ -183,12 +187,13 @@ type survey struct {
 	holders    []int64
 	queueUsage float64
 	upgraded   bool
+	unnoticed  int64
 }
 
 // addTo makes the query of a page take the survey too.
 func (s *survey) addTo(q pgpool.Query) pgpool.Query {
-	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), gapless.upgrade_finished(), " + pageSQL
-	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded}, q.Into...)
+	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), gapless.upgrade_finished(), gapless.unnoticed_erases(), " + pageSQL
+	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed}, q.Into...)
 	return q
 }
 
@@ -224,6 +229,10 @@ func (f *follower) poll(ctx context.Context) {
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
 	if seen.taken {
 		f.surveyedAt = began
+		if seen.unnoticed != f.unnoticed {
+			f.unnoticed = seen.unnoticed
+			f.sink.DropRemoved()
+		}
 		s.peers.noteSurvey(began, seen.holders)
 		s.noteLogAhead(aheadOf(seen.now, r.head))
 		s.health.measure(func(figures *Health) { figures.QueueUsage, figures.Upgraded = seen.queueUsage, seen.upgraded })

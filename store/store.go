@@ -85,6 +85,9 @@ type RemovalSink interface {
 	// NoteRemoved gives the highest id that retention has removed above the floor,
 	// whenever that rises, and after each Reset. It may be past the head.
 	NoteRemoved(through int64)
+	// DropRemoved follows an erase that may cover events which had already left the log,
+	// and so are in no notice. Nothing up to the floor or the removed id may be sent from memory.
+	DropRemoved()
 }
 
 // A Store is one node's access to the log.

@@ -70,6 +70,18 @@ BEGIN
   SELECT head.head_id + n, head.next_ts, stream, data, true FROM unnest(streams, datas) WITH ORDINALITY given(stream, data, n);
 END $$;
 
+-- An event that retention or a trim has deleted may still wait in a slow reader's
+-- queue, and an erase cannot name it in a notice. So the erases that may have missed
+-- such an event are counted, and a node that sees the count change drops those events.
+CREATE FUNCTION gapless.count_unnoticed_erase() RETURNS void LANGUAGE sql
+AS $$ SELECT gapless.set_reached('unnoticed', gapless.reached('unnoticed') + 1) $$;
+
+CREATE FUNCTION gapless.unnoticed_erases() RETURNS bigint LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+  RETURN gapless.reached('unnoticed');
+END $$;
+
 -- erase_ids deletes those of the ids that are events, says so in their streams, and returns how many there were.
 CREATE FUNCTION gapless.erase_ids(ids bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
@@ -113,6 +125,7 @@ BEGIN
   END IF;
   job.scanned := coalesce(ids[max_rows], reached);
   IF job.scanned >= job.through THEN
+    PERFORM gapless.count_unnoticed_erase() WHERE job.sender IS NOT NULL;
     SELECT NULL, NULL, clock_timestamp() INTO job.stream, job.sender, job.done_at;
   END IF;
   RETURN job;
@@ -148,6 +161,7 @@ BEGIN
   IF wanted_id IS NOT NULL THEN
     job.erased := gapless.erase_ids(ARRAY(
       SELECT id FROM gapless.log WHERE id = wanted_id AND coalesce(stream = wanted_stream, true) AND (wanted_sender IS NULL OR sender = wanted_sender)));
+    PERFORM gapless.count_unnoticed_erase() WHERE job.erased = 0;
     SELECT NULL, NULL, clock_timestamp() INTO job.stream, job.sender, job.done_at;
   ELSIF wanted_sender IS NULL THEN
     hidden := coalesce((SELECT max(through) FROM gapless.erased_streams WHERE stream = wanted_stream), 0);
@@ -158,6 +172,7 @@ BEGIN
       job.scanned := hidden;
       job := gapless.continue_erasure(job, rows_at_once);
     ELSE
+      PERFORM gapless.count_unnoticed_erase();
       SELECT NULL, clock_timestamp() INTO job.stream, job.done_at;
     END IF;
   END IF;
@@ -284,4 +299,4 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 -- +goose Down
 DROP ROUTINE gapless.drain_next, gapless.outbox_take, gapless.outbox_move, gapless.outbox_erase, gapless.begin_erasure, gapless.continue_erasures,
   gapless.continue_erasure, gapless.erase_ids, gapless.append_notices, gapless.preview_erase, gapless.erase_progress, gapless.request_erase,
-  gapless.erase, gapless.queue_erase, gapless.check_erase;
+  gapless.unnoticed_erases, gapless.count_unnoticed_erase, gapless.erase, gapless.queue_erase, gapless.check_erase;
