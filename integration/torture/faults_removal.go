@@ -26,7 +26,7 @@ var (
 
 var removalFaults = []fault{
 	{"set a rule by age", func(r *round, ctx context.Context, dice *rand.Rand) {
-		r.changeRule(ctx, rule{Pattern: pick(dice, rulePatterns), MaxAge: drawAge(dice), KeepLast: dice.IntN(2) == 0})
+		r.changeRule(ctx, rule{Pattern: pick(dice, rulePatterns), MaxAge: time.Duration(1+dice.IntN(8)) * time.Second, KeepLast: dice.IntN(2) == 0})
 	}},
 	{"set a rule by count", func(r *round, ctx context.Context, dice *rand.Rand) {
 		r.changeRule(ctx, rule{Pattern: pick(dice, rulePatterns), MaxEvents: 1 + dice.IntN(600)})
@@ -42,10 +42,6 @@ var removalFaults = []fault{
 }
 
 func pick(dice *rand.Rand, list []string) string { return list[dice.IntN(len(list))] }
-
-func drawAge(dice *rand.Rand) time.Duration {
-	return between(dice, time.Second, 8*time.Second).Truncate(time.Millisecond)
-}
 
 // changeRule sets a rule, or unsets its pattern if it has no bound, and tries until that is confirmed.
 func (r *round) changeRule(ctx context.Context, next rule) {

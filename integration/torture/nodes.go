@@ -22,6 +22,8 @@ const (
 	largestPad = 20 << 10
 	// mostQueued covers a full buffer or its one large event, and the ephemeral share.
 	mostQueued = 2 * sendBuffer
+	// nodeRetention covers the streams that have no rule. It never raises the floor, since the keptStreams have one.
+	nodeRetention = 20 * time.Second
 )
 
 // A node is one relay, with the links on both sides of it.
@@ -37,7 +39,7 @@ type node struct {
 func startNode(t testing.TB, number int, back route) *node {
 	n := &node{number: number, back: back}
 	n.relay = harness.StartRelay(t, back.url+"&application_name="+n.applicationName(), "--jwt-secret", harness.Secret, "--send-buffer", strconv.Itoa(sendBuffer),
-		"--synced-interval", "2s", "--drain", "1s", "--log-level", "error")
+		"--synced-interval", "2s", "--drain", "1s", "--log-level", "error", "--retention", nodeRetention.String())
 	n.front = harness.NewProxy(t, n.relay.Addr)
 	return n
 }

@@ -255,7 +255,10 @@ func (h *history) head() protocol.Cursor {
 }
 
 func newHistory(base protocol.Cursor) *history {
-	return &history{Base: base, Publishes: map[int64]*publish{}, Notices: map[string][]notice{}, Deletions: map[int64]deletion{}}
+	return &history{
+		Base: base, Publishes: map[int64]*publish{}, Notices: map[string][]notice{}, Deletions: map[int64]deletion{},
+		Rules: []*rule{{Pattern: "*", MaxAge: nodeRetention}},
+	}
 }
 
 // next returns the history of the round that follows, once the log is trimmed to
