@@ -198,3 +198,12 @@ func TestALongQuietReplayReportsProgressOnceASecond(t *testing.T) {
 		})
 	}
 }
+
+// Of a removed event that is over a day old, the log knows only the minute.
+func TestACursorAtTheFloorIsValidThoughTheFloorsTimeIsNotExact(t *testing.T) {
+	r := newRig(t, Config{})
+	r.publish("a", 5)
+	r.trim(3)
+	r.hub.Reset(at(5), protocol.Cursor{ID: 3, TS: at(3).TS + 1})
+	r.follow("a", Request{After: new(at(3))}).expect("SUBSCRIBED(3) 4..5 SYNCED(5)")
+}

@@ -176,12 +176,16 @@ func (h *Hub) resolveCursor(ctx context.Context, cursor protocol.Cursor, asOf ti
 		at, known = recent.at(cursor.ID)
 	}
 	switch {
+	case cursor.ID == floor.ID && cursor.Check(floor, recent.head, floor.TS) != nil:
+		// A trim may have stopped at an old hole, of which the log knows only the minute.
+		_, err := h.askLog(ctx, cursor)
+		return floor, err
 	case known:
 		return at, cursor.Check(floor, recent.head, at.TS)
 	case cursor.ID < floor.ID || cursor.ID > recent.head.ID:
 		return cursor, cursor.Check(floor, recent.head, 0)
 	case cursor.ID == floor.ID:
-		return floor, cursor.Check(floor, recent.head, floor.TS)
+		return floor, nil
 	}
 	return h.askLog(ctx, cursor)
 }
