@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { until } from "../harness/index.js";
 
-/** Makes a page follow a stream with the relay's own modules. It gets the globals `client` and `seen`. */
+/** Makes a page follow a stream with the relay's own modules. It gets the globals `client`, `seen` and `erased`. */
 export function follow(page, url, stream, options = {}) {
   return page.evaluate(
     async ({ url, stream, options: { worker, ...options } }) => {
@@ -9,7 +9,8 @@ export function follow(page, url, stream, options = {}) {
       if (worker) options.WebSocket = (await import(`${url}/v1/shared.js`)).sharedSocket(worker);
       window.client = await connect(url, { token: window.getToken && (() => window.getToken()), ...options });
       window.seen = [];
-      const subscription = await window.client.subscribe(stream);
+      window.erased = [];
+      const subscription = await window.client.subscribe(stream, { onErased: ({ ids }) => window.erased.push(...ids) });
       (async () => {
         for await (const event of subscription) window.seen.push(event.id);
       })();

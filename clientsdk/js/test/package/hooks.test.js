@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { describe } from "node:test";
 import { build } from "esbuild";
+import { erase } from "../../../../internal/jsclient/streams.js";
 import {
   dev,
   newContext,
@@ -31,6 +32,7 @@ async function setUp(t, app = "hooks.js") {
     page,
     stream,
     say: (text) => publisher.publish(stream, text),
+    erase: ({ id }) => erase(publisher, stream, id),
     /** Renders again, with these props changed. */
     show: (changes) => page.evaluate((props) => window.show(props), Object.assign(props, changes)),
     /** Waits for the hooks to return this. Each state is live unless it is given. */
@@ -50,6 +52,19 @@ const everyState = (state) => ({ client: state, list: state, handler: state });
 
 // One at a time. On a busy machine, starting all their browsers at once uses up most of the time that a step may take.
 describe("the React hooks", () => {
+  test("drop an erased event from the list, also if they were hidden at the time", async (t) => {
+    const { show, say, erase, returns } = await setUp(t);
+    const [a, b] = [await say("a"), await say("b"), await say("c")];
+    await show({ options: { last: 5 } });
+    await returns(["a", "b", "c"]);
+    await erase(b);
+    await returns(["a", "c"]);
+    await show({ hidden: "reader" });
+    await erase(a);
+    await show({ hidden: null });
+    await returns(["c"]);
+  });
+
   for (const hidden of ["reader", "provider"]) {
     test(`go on from their cursor after the ${hidden} was hidden`, async (t) => {
       const { show, say, returns, handled } = await setUp(t);

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { svelte } from "@sveltejs/vite-plugin-svelte";
 import vue from "@vitejs/plugin-vue";
+import { erase } from "../../../../internal/jsclient/streams.js";
 import { newContext, nodeClient, openPage, startRelay, test, tokenFor, uniqueStream } from "../harness/index.js";
 import { eventually, expectQuietConsole } from "./expect.js";
 import { example, fixture, newProject } from "./project.js";
@@ -86,7 +87,10 @@ async function check(t, framework, serve) {
   await relay.stop("SIGKILL");
   await say("down");
   await relay.start();
-  await say("restarted");
+  const { id } = await say("restarted");
+  await allAgree();
+  await erase(publisher, room, id);
+  said.pop();
   await allAgree();
 
   if (framework === "react") {

@@ -1,6 +1,7 @@
 import { connect, GaplessError, type State } from "@gapless-relay/client";
 import { GaplessProvider, useClient, useEvents, useSubscription } from "@gapless-relay/client/react";
 import { sharedSocket } from "@gapless-relay/client/shared";
+import { erase, listStreams } from "@gapless-relay/client/streams";
 import { countTabs } from "@gapless-relay/client/tabs";
 import "@gapless-relay/client/worker";
 import { createElement } from "react";
@@ -11,6 +12,7 @@ export async function follow(): Promise<State> {
     // @ts-expect-error data has the type that was given
     event.data.name;
   }
+  for (const { stream, newest } of (await listStreams(client, "*")).streams) await erase(client, stream, newest);
   return client.state;
 }
 
