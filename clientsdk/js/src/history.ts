@@ -11,13 +11,9 @@ export async function readPage<Data>(
 ): Promise<Page<Data>> {
   const bounds = { ...afterFields(parseCursor(after)), before: parseCursor(before)?.id };
   const fields = { type: "HISTORY", streams, ...bounds, reverse, limit };
-  const answer = await (skipRemoved || continuesKept
-    ? requests.submit(
-        "repeatable",
-        { ...fields, skip_removed: true },
-        { signal, feature: "removal", fallback: skipRemoved ? undefined : fields },
-      )
-    : requests.submit("repeatable", fields, { signal }));
+  const skips = skipRemoved || continuesKept || undefined;
+  const extras = { signal, feature: skips && "removal", fallback: skipRemoved ? undefined : fields };
+  const answer = await requests.submit("repeatable", { ...fields, skip_removed: skips }, extras);
   const { events, more, next, next_ts: ts, erased, skipped } = answer as Answer & { type: "PAGE" };
   return {
     events: (events ?? []) as GaplessEvent<Data>[],

@@ -20,7 +20,7 @@ interface Extras {
   /** An event's data, as JSON. */
   data?: string;
   /** A relay that does not list this is not sent the request. */
-  feature?: string;
+  feature?: string | undefined;
   /** What to send to such a relay instead. Without it, the request fails. */
   fallback?: object | undefined;
 }

@@ -144,7 +144,7 @@ export class SubscriptionState extends Status {
       if (frame.code === "unavailable") this.#resubscribe(errorIn(frame));
       else this.end(errorIn(frame));
     } else if (this.#phase === "subscribing") {
-      if (frame.type === "SUBSCRIBED") this.#handleSubscribed({ id: frame.id, ts: frame.ts });
+      if (frame.type === "SUBSCRIBED") this.#handleSubscribed(frame);
     } else if (frame.type === "EVENT") {
       const { type: _type, sub: _sub, ...event } = frame;
       this.#handleEvent(event, bytes);
@@ -152,11 +152,11 @@ export class SubscriptionState extends Status {
       const { type: _type, sub: _sub, ...erasure } = frame;
       this.#handleErased(erasure, bytes);
     } else if (frame.type === "SKIPPED") {
-      this.#handleSkipped({ id: frame.id, ts: frame.ts }, bytes);
+      this.#handleSkipped(frame, bytes);
     } else if (frame.type === "PROGRESS") {
-      if (this.#phase !== "paused") this.#skipTo({ id: frame.id, ts: frame.ts });
+      if (this.#phase !== "paused") this.#skipTo(frame);
     } else if (frame.type === "SYNCED") {
-      this.#handleSynced({ id: frame.id, ts: frame.ts });
+      this.#handleSynced(frame);
     } else if (frame.type === "SYNC_REQUIRED") {
       if (frame.reason !== "limit") this.host.stats.signals++;
       this.host.stats.dropped += frame.dropped ?? 0;

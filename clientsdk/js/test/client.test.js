@@ -192,3 +192,19 @@ test("signals end a subscription and a client, and leave no timer behind", async
   await assert.rejects(client.subscribe("a"), { code: "closed" });
   assert.deepEqual([states, relay.sockets, clock.countTimers()], [["closed"], 0, 0]);
 });
+
+test("the cursor does not pass a notice whose callback failed, and the next loop gives it again", async (t) => {
+  const { client, peer, waitFor } = await connected(t);
+  let calls = 0;
+  const subscribing = client.subscribe("a", { onErased: async () => assert.ok(++calls > 1, "a fault") });
+  const { sub } = await waitFor("SUBSCRIBE", () => peer.frames.shift());
+  peer.deliver([
+    { type: "SUBSCRIBED", sub, id: 1, ts: 1 },
+    { type: "ERASED", sub, id: 2, ts: 1, stream: "a", ids: [1] },
+    { type: "EVENT", sub, id: 3, ts: 1, stream: "a", data: 3 },
+  ]);
+  const subscription = await subscribing;
+  await assert.rejects(subscription.events().next(), /a fault/);
+  assert.equal(subscription.cursor, "1-1");
+  assert.deepEqual([(await subscription.events().next()).value.id, calls], [3, 2]);
+});
