@@ -8,7 +8,6 @@ import (
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/pgtest"
-	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -73,9 +72,7 @@ func TestRemovalIsUnlistedAndRefusedUntilTheUpgradeIsFinished(t *testing.T) {
 		wantAnswer(t, harness.Do(t, http.MethodGet, relay.URL()+"/v1/"+route+"?stream=a&skip_removed=true", ""), protocol.CodeBadRequest, remedy)
 	}
 
-	if _, err := migrations.Finish(harness.Context(t), databaseURL); err != nil {
-		t.Fatal(err)
-	}
+	harness.MustRun(t, "migrate", "finish", "--database-url", databaseURL)
 	harness.Eventually(t, "removal to be listed", listed)
 	for _, request := range requests {
 		if answer := client.Request(request); answer.Type == protocol.TypeError {
