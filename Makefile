@@ -4,7 +4,7 @@ PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
 
-.PHONY: help build bundle test-js test test-embed test-api test-package test-slow test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-race test-embed test-api test-package test-slow test-interop record torture fuzz bench lint cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -14,14 +14,18 @@ build: ## Build bin/gapless
 
 # Without -count=1, Go would reuse results of tests that build and run the binary.
 # Many tests mostly wait, so more run at once than a small machine has cores.
-test: ## Run the tests on real Postgres, with -race (PACKAGES=./store for some)
-	go test -race -count=1 -parallel 5 $(PACKAGES)
+test: ## Run the tests on real Postgres (PACKAGES=./store for some)
+	go test -count=1 -parallel 5 $(PACKAGES)
 ifeq ($(PACKAGES),./...)
 	@$(MAKE) --no-print-directory test-embed test-js
 endif
 
+# The race detector more than doubles the time, since it slows every relay that a test starts.
+test-race: ## Run the Go tests under the race detector (PACKAGES=./store for some)
+	go test -race -count=1 -timeout 20m -parallel 5 $(PACKAGES)
+
 test-embed: ## Run only the tests of examples/embed, which is a module of its own
-	go -C examples/embed test -race -count=1 ./...
+	go -C examples/embed test -count=1 ./...
 
 test-js: $(JS_PACKAGES) ## Run only the JavaScript tests, in Node and Chromium
 	npm --prefix $(JS) test
