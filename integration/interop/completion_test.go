@@ -30,7 +30,7 @@ func TestShellsCompleteCommandsFlagsAndChoices(t *testing.T) {
 		home := t.TempDir()
 		for line, want := range map[string]string{
 			"gapless mi":                         "migrate",
-			"gapless migrate ":                   "down status up",
+			"gapless migrate ":                   "down finish status up",
 			"gapless migrate down --f":           "--force",
 			"gapless sub a --url status --from ": "earliest now",
 			"gapless sub a --from=e":             "--from=earliest",

@@ -18,6 +18,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"slices"
 
 	"github.com/gapless-relay/gapless/clientsdk"
 )
@@ -28,16 +29,21 @@ func run(ctx context.Context) error {
 %s
 	return nil
 }
+
+func onlyCompiled(ctx context.Context, client *clientsdk.Client, cursor clientsdk.Cursor, held []clientsdk.Event) error {
+%s
+	return nil
+}
 `
 
 func TestNewModuleRunsTheGoExampleAndCompilesOnlyTheClient(t *testing.T) {
 	t.Parallel()
 	examples := codeBlocks(t, "docs/go-client.md", "go")
-	if len(examples) != 1 {
-		t.Fatalf("the page has %d Go examples, and this test runs one; teach it the others", len(examples))
+	if len(examples) != 2 {
+		t.Fatalf("the page has %d Go examples, and this test runs one and compiles another; teach it the others", len(examples))
 	}
 	relay, user := harness.NewRelay(t), newTerminal(t)
-	harness.WriteFile(t, filepath.Join(user.dir, "main.go"), fmt.Sprintf(exampleProgram, strings.ReplaceAll(examples[0], "localhost:7480", relay.Addr)))
+	harness.WriteFile(t, filepath.Join(user.dir, "main.go"), fmt.Sprintf(exampleProgram, strings.ReplaceAll(examples[0], "localhost:7480", relay.Addr), examples[1]))
 	harness.WriteFile(t, filepath.Join(user.dir, "go.sum"), harness.ReadFile(t, root+"/go.sum"))
 	user.run("go", "mod", "init", "example.com/shop")
 	user.run("go", "mod", "edit", "-replace", module+"="+absolute(t, root), "-require", module+"@v0.0.0")
