@@ -186,7 +186,12 @@ func TestMemoryHoldsUnderPublishersWhilePostgresIsFrozen(t *testing.T) {
 	databaseURL := harness.NewDatabase(t)
 	proxy, proxiedURL := harness.ProxyDatabase(t, databaseURL)
 	relay := startBoundedRelay(t, proxiedURL)
+	// An OK does not say that the ring has the event: a poll may be ahead of it, and freeze too.
+	witness := relay.Client()
+	witness.Follow(1, "recent")
 	recent := relay.Client().Publish("recent", largeEvent)
+	witness.Expect(protocol.TypeEvent)
+	witness.Cut()
 
 	proxy.OnLink((*harness.Link).BlackHole)
 	proxy.BlackHole()
