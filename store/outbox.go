@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"time"
 
@@ -140,10 +139,7 @@ func (o *outbox) noteFailure(ctx context.Context, err error) {
 	} else if code != lockTimeout {
 		o.resetWatermark()
 	}
-	// A broken connection is for the follower to report, if it lasts.
-	if code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
-		s.failureLog.Do(func() { s.log.Error("the database failed a request", "request", "drain the outbox", "error", err) })
-	}
+	s.logBackgroundFailure(err, "the database failed a request", "request", "drain the outbox")
 }
 
 func (o *outbox) noteAge(waited *time.Duration) {

@@ -57,6 +57,14 @@ func (s *Store) retry(ctx context.Context, what string, lane *pgpool.Lane, q pgp
 	}
 }
 
+// logBackgroundFailure logs a statement that the server refused. A broken connection
+// is for the follower to report, if it lasts.
+func (s *Store) logBackgroundFailure(err error, message string, attributes ...any) {
+	if code := pgpool.Code(err); code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
+		s.failureLog.Do(func() { s.log.Error(message, append(attributes, "error", err)...) })
+	}
+}
+
 // causeOf names a failure that has a remedy, or returns "". The error's own text
 // can name hosts and roles, so that is only for the relay's log.
 func causeOf(err error) string {

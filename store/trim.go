@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/pgpool"
@@ -41,10 +40,7 @@ func (s *Store) newRemovalWorker() *removal.Worker {
 	return &removal.Worker{
 		Lane: s.lanes.upkeep, Retention: s.config.Retention, OnAppended: s.noteAppended,
 		OnError: func(err error) {
-			// A broken connection is for the follower to report, if it lasts.
-			if code := pgpool.Code(err); code != "" && !strings.HasPrefix(code, "57P") && s.Health().Reachable {
-				s.failureLog.Do(func() { s.log.Error("old events could not be removed, or streams counted; retrying", "error", err) })
-			}
+			s.logBackgroundFailure(err, "old events could not be removed, or streams counted; retrying")
 		},
 	}
 }
