@@ -3,7 +3,7 @@ package protocol
 import "errors"
 
 const (
-	bodyFields    = fieldStream | fieldData | fieldKey | fieldEphemeral
+	bodyFields    = fieldStream | fieldData | fieldKey | fieldEphemeral | fieldExpect | fieldFinal
 	maxBodyEvents = 10_000
 )
 
@@ -43,7 +43,7 @@ func decodeBodyEvent(s *scanner) (Frame, error) {
 	for name, v := range s.members() {
 		field := fieldNamed(name) & bodyFields
 		if field == 0 {
-			return Frame{}, CodeBadRequest.Errorf(`unknown field %s; use "stream", "data", "key" and "ephemeral"`, excerpt(string(name)))
+			return Frame{}, CodeBadRequest.Errorf(`unknown field %s; use "stream", "data", "key", "ephemeral", "expect" and "final"`, excerpt(string(name)))
 		}
 		d.member(field, v)
 	}

@@ -113,6 +113,9 @@ func (d *decoder) validate() error {
 		return CodeBadRequest.Errorf(`"id" must be a whole number, 1 or more; leave it out to erase the whole stream`)
 	case f.Type == TypeErase && d.seen&(fieldIDs|fieldThrough|fieldFrom) != 0:
 		return CodeBadRequest.Errorf(`ERASE takes only "stream" and "id"; send one for each event, or leave out "id" to erase the whole stream`)
+	case f.Type == TypePublish && d.null&^d.seen&fieldExpect != 0:
+		// Likewise, an id that a client failed to compute would store the event unconditionally.
+		return CodeBadRequest.Errorf(`"expect" is null; give the id of the stream's newest event, 0 for an empty stream, or leave it out`)
 	case f.Type == TypeErased && len(f.IDs) == 0 && f.Through == 0:
 		return CodeBadRequest.Errorf(`"ids" or "through" is missing; add one`)
 	}
@@ -224,6 +227,8 @@ func (d *decoder) readRemovalField(field fieldSet, v value) (err error) {
 		}
 	case fieldNextStream:
 		d.list().Next, err = v.asString()
+	default:
+		err = d.readStateField(field, v)
 	}
 	return err
 }
@@ -261,7 +266,7 @@ func asName[T ~string](v value) (T, error) {
 }
 
 func asEvents(v value) ([]Event, error) {
-	return asObjects(v, "events", eventFields, fieldFrom, (*Frame).Event)
+	return asObjects(v, "events", eventFields, fieldFrom|fieldFinal, (*Frame).Event)
 }
 
 func asErasures(v value) ([]Erasure, error) {

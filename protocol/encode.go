@@ -28,6 +28,7 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendText(dst, "stream", f.Stream)
 		dst = appendOptionalText(dst, "key", f.Key)
 		dst = appendFlag(dst, "ephemeral", f.Ephemeral)
+		dst = appendFlag(appendPresentInt(dst, "expect", f.Expect), "final", f.Final)
 		dst = append(appendName(dst, "data"), f.Data...)
 	case TypeSubscribe:
 		dst = appendTexts(dst, "streams", f.Streams)
@@ -35,7 +36,7 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendPresentInt(dst, "last", f.Last)
 		dst = appendOptionalText(dst, "from", f.From)
 		dst = appendOptionalInt(dst, "max_bytes", f.MaxBytes)
-		dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
+		dst = f.appendReadOptions(dst)
 	case TypeSync:
 		dst = appendAfter(dst, f.After)
 		dst = appendOptionalInt(dst, "max_bytes", f.MaxBytes)
@@ -45,7 +46,7 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendPresentInt(dst, "before", f.Before)
 		dst = appendFlag(dst, "reverse", f.Reverse)
 		dst = appendOptionalInt(dst, "limit", f.Limit)
-		dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
+		dst = f.appendReadOptions(dst)
 	case TypeErase:
 		dst = appendText(dst, "stream", f.Stream)
 		dst = appendOptionalInt(dst, "id", f.ID)
@@ -55,6 +56,12 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendOptionalInt(dst, "limit", f.Limit)
 	}
 	return dst
+}
+
+func (f *Frame) appendReadOptions(dst []byte) []byte {
+	dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
+	dst = appendPresentInt(dst, "since", f.Since)
+	return appendFlag(dst, "latest", f.Latest)
 }
 
 func (f *Frame) appendAnswerFields(dst []byte) []byte {
@@ -71,6 +78,7 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 	case TypeError, TypeClosed:
 		dst = appendText(dst, "code", string(f.Code))
 		dst = appendText(dst, "message", f.Message)
+		dst = appendPresentInt(dst, "newest", f.Newest)
 	case TypePage:
 		dst = appendPage(dst, f.Page)
 	case TypeSubscribed, TypeSynced, TypeSkipped, TypeProgress:

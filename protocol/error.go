@@ -22,6 +22,8 @@ const (
 	CodeUnavailable   Code = "unavailable"
 	CodeCursorExpired Code = "cursor_expired"
 	CodeCursorInvalid Code = "cursor_invalid"
+	CodeConflict      Code = "conflict"
+	CodeStreamEnded   Code = "stream_ended"
 )
 
 func (c Code) Error() string { return string(c) }
@@ -35,6 +37,8 @@ func (c Code) Errorf(format string, args ...any) *Error {
 type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
+	// Newest is set for [CodeConflict]: the id of the stream's newest event, or 0 if it has none.
+	Newest *int64 `json:"newest,omitempty"`
 }
 
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }

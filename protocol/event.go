@@ -15,6 +15,8 @@ type Event struct {
 	Data   json.RawMessage `json:"data"`
 	// From is the subject of the publisher's token, if there was one.
 	From string `json:"from,omitempty"`
+	// Final marks the last event of its stream.
+	Final bool `json:"final,omitempty"`
 }
 
 // Ephemeral reports whether the event was never stored. Such an event has no
@@ -27,7 +29,11 @@ func (e Event) Cursor() Cursor { return Cursor{ID: e.ID, TS: e.TS} }
 // Size is enough bytes for the event as JSON, unless its names need many escapes.
 func (e Event) Size() int {
 	const namesAndNumbers = 84
-	return len(e.Data) + len(e.Stream) + len(e.From) + namesAndNumbers
+	size := len(e.Data) + len(e.Stream) + len(e.From) + namesAndNumbers
+	if e.Final {
+		size += len(`,"final":true`)
+	}
+	return size
 }
 
 // AppendJSON appends the event as a JSON object. Unlike encoding/json, it
@@ -42,7 +48,7 @@ func (e Event) appendFields(dst []byte) []byte {
 	dst = appendInt(dst, "ts", e.TS)
 	dst = appendText(dst, "stream", e.Stream)
 	dst = append(appendName(dst, "data"), e.Data...)
-	return appendOptionalText(dst, "from", e.From)
+	return appendFlag(appendOptionalText(dst, "from", e.From), "final", e.Final)
 }
 
 // A Query asks for one page of history. Its bounds are exclusive.
@@ -61,6 +67,12 @@ type Query struct {
 	// SkipRemoved reads on where retention has removed a match after the cursor, which
 	// is otherwise [CodeCursorExpired]. Reverse implies it, and so does a nil After.
 	SkipRemoved bool
+	// Since, if After is nil, puts the lower bound just before the first event at or after
+	// this time, in microseconds since the Unix epoch. It then counts as After does.
+	Since *int64
+	// Latest leaves out each event that a newer one of its stream has replaced, even one beyond
+	// Before. The removal of a replaced event does not expire it. It does not go with Reverse.
+	Latest bool
 }
 
 // A Page is a piece of history. It may be short or empty although More is set.
@@ -75,6 +87,9 @@ type Page struct {
 	Skipped bool
 	// SkippedThrough is then a position up to which they may be gone. It is not sent with a page.
 	SkippedThrough Cursor
+	// ReplacedThrough is set for [Query.Latest]. The events that replaced those which the
+	// page leaves out have ids up to this one. It is not sent with a page.
+	ReplacedThrough int64
 }
 
 // AppendJSON appends the page as GET /v1/events gives it, with Next as a text cursor.

@@ -47,8 +47,15 @@ const (
 	fieldAfterStream
 	fieldList
 	fieldNextStream
+	fieldExpect
+	fieldFinal
+	fieldLatest
+	fieldSince
+	fieldNewest
 
 	eventFields = fieldID | fieldTS | fieldStream | fieldData
+	// These say where a subscription or a page of history starts, and what it leaves out.
+	readFields = fieldAfter | fieldAfterTS | fieldSince | fieldLatest | fieldSkipRemoved
 	// A notice has these, and one of fieldIDs and fieldThrough.
 	noticeFields = fieldID | fieldTS | fieldStream
 )
@@ -60,6 +67,7 @@ var fieldNames = [...]string{
 	"streams", "after", "after_ts", "last", "max_bytes", "before", "reverse", "limit",
 	"events", "more", "next", "next_ts", "reason", "dropped", "code", "message",
 	"skip_removed", "ids", "through", "erased", "skipped", "after_stream", "list", "next_stream",
+	"expect", "final", "latest", "since", "newest",
 }
 
 func fieldNamed(name []byte) fieldSet {
@@ -77,9 +85,9 @@ func (set fieldSet) first() string { return fieldNames[bits.TrailingZeros64(uint
 func fieldsOf(t Type) (required, optional fieldSet) {
 	switch t {
 	case TypeEvent:
-		required, optional = fieldSub|eventFields, fieldFrom
+		required, optional = fieldSub|eventFields, fieldFrom|fieldFinal
 	case TypePublish:
-		required, optional = fieldRef|fieldStream|fieldData, fieldKey|fieldEphemeral
+		required, optional = fieldRef|fieldStream|fieldData, fieldKey|fieldEphemeral|fieldExpect|fieldFinal
 	case TypeOK:
 		required, optional = fieldRef, fieldID|fieldTS|fieldDuplicate
 	case TypeHello:
@@ -87,17 +95,17 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 	case TypeWelcome:
 		optional = fieldConn | fieldFeatures | fieldLimits
 	case TypeSubscribe:
-		required, optional = fieldSub|fieldStreams, fieldAfter|fieldAfterTS|fieldLast|fieldFrom|fieldMaxBytes|fieldSkipRemoved
+		required, optional = fieldSub|fieldStreams, readFields|fieldLast|fieldFrom|fieldMaxBytes
 	case TypeSync:
 		required, optional = fieldSub|fieldAfter, fieldAfterTS|fieldMaxBytes
 	case TypeUnsubscribe:
 		required = fieldSub
 	case TypeHistory:
-		required, optional = fieldRef|fieldStreams, fieldAfter|fieldAfterTS|fieldBefore|fieldReverse|fieldLimit|fieldSkipRemoved
+		required, optional = fieldRef|fieldStreams, readFields|fieldBefore|fieldReverse|fieldLimit
 	case TypeAuth:
 		required = fieldRef | fieldToken
 	case TypeError:
-		required, optional = fieldCode, fieldRef|fieldMessage
+		required, optional = fieldCode, fieldRef|fieldMessage|fieldNewest
 	case TypePage:
 		required, optional = fieldRef|fieldMore|fieldNext, fieldEvents|fieldNextTS|fieldErased|fieldSkipped
 	case TypeSubscribed, TypeSynced, TypeSkipped, TypeProgress:

@@ -101,11 +101,17 @@ type Frame struct {
 	Through     int64       // ERASED
 	AfterStream string      // STREAMS
 	List        *StreamList // STREAM_LIST: list, more and next_stream
+
+	Expect *int64 // PUBLISH
+	Final  bool   // PUBLISH, EVENT
+	Latest bool   // SUBSCRIBE, HISTORY
+	Since  *int64 // SUBSCRIBE, HISTORY: microseconds since the Unix epoch
+	Newest *int64 // ERROR
 }
 
 // Event returns the event that an EVENT frame carries.
 func (f *Frame) Event() Event {
-	return Event{ID: f.ID, TS: f.TS, Stream: f.Stream, Data: f.Data, From: f.From}
+	return Event{ID: f.ID, TS: f.TS, Stream: f.Stream, Data: f.Data, From: f.From, Final: f.Final}
 }
 
 // Erasure returns the notice that an ERASED frame carries.

@@ -15,6 +15,11 @@ type Entry struct {
 	Key    string
 	From   string
 	Data   []byte
+	// Expect, unless nil, is the id that the stream's newest event must have, or 0 if it
+	// must have none. Otherwise the append fails with [protocol.CodeConflict].
+	Expect *int64
+	// Final ends the stream: while this event is kept, later ones fail with [protocol.CodeStreamEnded].
+	Final bool
 }
 
 // A Receipt says where an entry is in the log.
