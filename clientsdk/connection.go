@@ -60,7 +60,7 @@ func newConnection() *connection {
 // offers reports whether the relay listed a feature in WELCOME.
 func (conn *connection) offers(feature string) bool { return slices.Contains(conn.features, feature) }
 
-func unsupported(feature string) error {
+func unsupported(feature string) *Error {
 	return protocol.CodeBadRequest.Errorf(`this relay does not offer %q; upgrade its nodes, and run "gapless migrate finish"`, feature)
 }
 

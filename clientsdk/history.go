@@ -5,21 +5,28 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/gapless-relay/gapless/internal/pageorder"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// A Query selects stored events. Its bounds are exclusive.
+// A Query selects stored events. After and Before are exclusive.
 type Query struct {
 	// Patterns are stream names, "*", or prefixes such as "chat.*".
 	Patterns []string
 	// After is the lower bound. Nil takes whatever is kept.
 	After *Cursor
+	// Since is the lower bound if After is nil: the first event at or after this time,
+	// by the database's clock. It expires as a cursor does. Zero means no bound.
+	Since time.Time
 	// Before is the upper bound, an id. Zero reads up to the newest event.
 	Before int64
 	// Reverse reads from the newest event back.
 	Reverse bool
+	// Latest leaves out each event that a newer one of its stream has replaced.
+	// It does not go with Before or Reverse.
+	Latest bool
 	// Limit bounds one page, to at most 1,000 events. Zero means 100 for
 	// [Client.History], and 1,000 for [Client.HistoryEvents].
 	Limit int
@@ -36,13 +43,13 @@ type Query struct {
 	continuesKept bool // see Next
 }
 
-// Next returns the query for the page that follows. A read that began without After
+// Next returns the query for the page that follows. A read that began with no lower bound
 // asked for whatever is kept, so its later pages too pass over what retention removes.
 func (q Query) Next(page Page) Query {
 	if q.Reverse {
 		q.Before = max(page.Next.ID, 1) // 0 means no bound
 	} else {
-		q.continuesKept = q.continuesKept || q.After == nil
+		q.continuesKept = q.continuesKept || q.After == nil && q.Since.IsZero()
 		q.After = &page.Next
 	}
 	return q
@@ -56,12 +63,15 @@ func (c *Client) History(ctx context.Context, query Query) (Page, error) {
 		return Page{}, err
 	}
 	var rules sendRules
-	if !query.SkipRemoved && query.continuesKept {
-		rules.fallback = new(*f)
+	switch {
+	case usesState(f):
+		rules.feature = protocol.FeatureState // a relay that offers it offers removal too
+	case query.SkipRemoved:
+		rules.feature = protocol.FeatureRemoval
+	case query.continuesKept:
+		rules = sendRules{feature: protocol.FeatureRemoval, fallback: new(*f)}
 	}
-	if query.SkipRemoved || query.continuesKept {
-		f.SkipRemoved, rules.feature = true, protocol.FeatureRemoval
-	}
+	f.SkipRemoved = query.SkipRemoved || query.continuesKept
 	r, err := c.call(ctx, f, rules)
 	if err != nil {
 		return Page{}, err
@@ -115,8 +125,13 @@ func (q Query) frame() (*protocol.Frame, error) {
 		return nil, protocol.CodeBadRequest.Errorf("Limit is %d; use 1 to %d, or zero for the default", q.Limit, protocol.MaxPageEvents)
 	case q.Before < 0:
 		return nil, protocol.CodeBadRequest.Errorf("Before is %d; use a durable event's id, or zero for no bound", q.Before)
+	case q.Latest && (q.Before > 0 || q.Reverse):
+		return nil, protocol.CodeBadRequest.Errorf("Latest does not go with Before or Reverse; drop those, or Latest")
 	}
-	f := &protocol.Frame{Type: protocol.TypeHistory, Streams: patterns, After: q.After, Reverse: q.Reverse, Limit: int64(q.Limit)}
+	f := &protocol.Frame{Type: protocol.TypeHistory, Streams: patterns, After: q.After, Reverse: q.Reverse, Limit: int64(q.Limit), Latest: q.Latest}
+	if q.After == nil && !q.Since.IsZero() {
+		f.Since = microseconds(q.Since)
+	}
 	if q.Before > 0 {
 		f.Before = &q.Before
 	}

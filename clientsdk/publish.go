@@ -23,7 +23,9 @@ type PublishOption func(*publishOptions)
 
 type publishOptions struct {
 	key       *string
+	expect    *int64
 	ephemeral bool
+	final     bool
 }
 
 // WithKey stores the event only once for this stream and key, however many
@@ -33,6 +35,15 @@ func WithKey(key string) PublishOption { return func(p *publishOptions) { p.key 
 // Ephemeral delivers the event at most once, to those subscribed now, and does not store it.
 // After waiting 2 s for a connection, it fails with [protocol.CodeUnavailable].
 func Ephemeral() PublishOption { return func(p *publishOptions) { p.ephemeral = true } }
+
+// Expect stores the event only if the newest kept event of its stream has this id, or
+// for 0, if there is none. Otherwise the publish fails with [protocol.CodeConflict], and
+// the [Error] has that event's id as Newest. A resend never conflicts with its own first try.
+func Expect(id int64) PublishOption { return func(p *publishOptions) { p.expect = &id } }
+
+// Final ends the stream with this event. While it is kept, later durable publishes
+// fail with [protocol.CodeStreamEnded]. It needs the right "end".
+func Final() PublishOption { return func(p *publishOptions) { p.final = true } }
 
 // Publish returns once the event is committed, across any reconnects. Data is
 // encoded with encoding/json, so a []byte becomes a base64 string. Pass JSON text
@@ -66,7 +77,11 @@ func (c *Client) PublishAsync(ctx context.Context, stream string, data any, opti
 	if f.Data, err = eventdata.Encode(data); err != nil {
 		return nil, err
 	}
-	r, err := c.submit(ctx, &f, sendRules{})
+	var rules sendRules
+	if usesState(&f) {
+		rules.feature = protocol.FeatureState
+	}
+	r, err := c.submit(ctx, &f, rules)
 	if err != nil {
 		return nil, err
 	}
@@ -90,11 +105,15 @@ func applyOptions(f *protocol.Frame, options []PublishOption) error {
 	for _, option := range options {
 		option(&p)
 	}
-	f.Ephemeral = p.ephemeral
-	if p.key == nil {
+	f.Ephemeral, f.Expect, f.Final = p.ephemeral, p.expect, p.final
+	switch {
+	case p.expect != nil && *p.expect < 0:
+		return protocol.CodeBadRequest.Errorf("cannot expect %d; give the id of the stream's newest durable event, or 0 for an empty stream", *p.expect)
+	case p.ephemeral && usesState(f):
+		return protocol.CodeBadRequest.Errorf("an ephemeral event is not stored, so it cannot have Expect or Final; drop those, or Ephemeral")
+	case p.key == nil:
 		return nil
-	}
-	if p.ephemeral {
+	case p.ephemeral:
 		return protocol.CodeBadRequest.Errorf("an ephemeral event is not stored, so it cannot have a key; drop one of the two")
 	}
 	f.Key = *p.key

@@ -61,7 +61,9 @@ func (c *Client) dispatch(conn *connection, message []byte) error {
 	return nil
 }
 
-func errorIn(f *protocol.Frame) *Error { return &Error{Code: f.Code, Message: f.Message} }
+func errorIn(f *protocol.Frame) *Error {
+	return &Error{Code: f.Code, Message: f.Message, Newest: f.Newest}
+}
 
 // malformed hides the decoder's code, which would read as a refusal by the relay.
 func malformed(err error) error {

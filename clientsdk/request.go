@@ -16,6 +16,8 @@ const (
 	maxUnansweredBytes = 1_000_000
 	// frameOverhead is room for the names and numbers around a frame's content.
 	frameOverhead = 96
+	// stateOverhead is more room, for a frame with expect and final, or with since and latest.
+	stateOverhead = 48
 )
 
 // sendRules say when a request must not be sent as it is.
@@ -139,6 +141,10 @@ func (c *Client) sendRequestLocked(r *request) {
 	case rules.fallback != nil:
 		rules.fallback.Ref = r.ref
 		c.conn.enqueueLocked(outgoing{rules.fallback.AppendJSON(nil), r})
+	case r.sent && r.durable:
+		refusal := unsupported(rules.feature)
+		refusal.Message += " (the event was sent before a reconnect, and may have been stored then)"
+		c.finishLocked(r, refusal)
 	default:
 		c.finishLocked(r, unsupported(rules.feature))
 	}
@@ -167,7 +173,16 @@ func sizeOf(f *protocol.Frame) int {
 	for _, pattern := range f.Streams {
 		names += len(pattern) + 2
 	}
-	return frameOverhead + len(f.Data) + 2*names
+	size := frameOverhead + len(f.Data) + 2*names
+	if usesState(f) {
+		size += stateOverhead
+	}
+	return size
+}
+
+// usesState reports whether f has a field that a relay without [protocol.FeatureState] would ignore.
+func usesState(f *protocol.Frame) bool {
+	return f.Expect != nil || f.Final || f.Latest || f.Since != nil
 }
 
 // handleAnswerLocked finishes the request that f answers. It returns an error if the connection must be replaced.

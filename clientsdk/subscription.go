@@ -8,44 +8,6 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// A Start says where a subscription begins. The zero Start is [Now].
-type Start struct {
-	after *Cursor
-	last  *int64
-	from  string
-
-	skipRemoved, firstReplay bool
-}
-
-// Now starts with the next event.
-func Now() Start { return Start{} }
-
-// Earliest starts with the oldest event that is kept.
-func Earliest() Start { return Start{from: protocol.FromEarliest, firstReplay: true} }
-
-// Last starts with the newest n matching events, at most 1,000.
-func Last(n int) Start { return Start{last: new(int64(n)), firstReplay: true} }
-
-// After starts with the event that follows the cursor.
-func After(cursor Cursor) Start { return Start{after: &cursor} }
-
-// SkipRemoved returns a start that carries on where retention has removed a match,
-// which is otherwise [protocol.CodeCursorExpired]. See [Subscription.OnSkipped].
-func (s Start) SkipRemoved() Start {
-	s.skipRemoved = true
-	return s
-}
-
-// FirstReplay returns a start that skips what retention has removed until it first
-// goes live, as [Earliest] and [Last] do. It is for a cursor that was saved while
-// [Subscription.FirstReplay] was true.
-func (s Start) FirstReplay() Start {
-	s.firstReplay = true
-	return s
-}
-
-func (s Start) isNow() bool { return s.after == nil && s.last == nil && s.from == "" }
-
 // A Subscription delivers every matching durable event once, in order, or ends
 // with an error that says why it cannot. It is safe for concurrent use.
 type Subscription struct {
@@ -94,9 +56,8 @@ func (c *Client) Subscribe(ctx context.Context, start Start, patterns ...string)
 	if err != nil {
 		return nil, err
 	}
-	if n := start.last; n != nil && (*n < 0 || *n > protocol.MaxPageEvents) {
-		return nil, protocol.CodeBadRequest.Errorf(
-			"cannot start with the last %d events; ask for 0 to %d, and read older ones from history", *n, protocol.MaxPageEvents)
+	if err := start.check(); err != nil {
+		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -140,7 +101,7 @@ func (s *Subscription) Cursor() Cursor {
 	return s.taken
 }
 
-// FirstReplay reports whether the subscription began with [Earliest], [Last] or
+// FirstReplay reports whether the subscription began with [Earliest], [Last], [Latest] or
 // [Start.FirstReplay], and its cursor has yet to reach where it first went live.
 // So long, it skips what retention removes. Save it together with the cursor.
 func (s *Subscription) FirstReplay() bool {

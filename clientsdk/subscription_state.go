@@ -44,6 +44,10 @@ func (s *Subscription) sendDueRequestLocked() {
 	if !due || s.state == Closed || c.conn == nil || s.retryTimer != nil || s.overHalfFullLocked() {
 		return
 	}
+	if (s.start.latest || s.start.since != nil && !s.started) && !c.conn.offers(protocol.FeatureState) {
+		s.endLocked(unsupported(protocol.FeatureState))
+		return
+	}
 	removal := c.conn.offers(protocol.FeatureRemoval)
 	if s.start.skipRemoved && !removal {
 		s.endLocked(unsupported(protocol.FeatureRemoval))
@@ -55,10 +59,10 @@ func (s *Subscription) sendDueRequestLocked() {
 	} else {
 		s.id, s.phase = c.nextRefLocked(), subscribing
 		c.conn.routes[s.id] = s
-		f.Type, f.Streams = protocol.TypeSubscribe, s.patterns
+		f.Type, f.Streams, f.Latest = protocol.TypeSubscribe, s.patterns, s.start.latest
 	}
 	if !s.started {
-		f.After, f.Last, f.From = s.start.after, s.start.last, s.start.from
+		s.start.setPosition(&f)
 	}
 	// Without a cursor, the relay sees for itself that the start asks for what is kept.
 	f.SkipRemoved = s.start.skipRemoved || removal && f.After != nil && s.maySkipLocked()
