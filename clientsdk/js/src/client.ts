@@ -20,7 +20,7 @@ import type {
   Stats,
   SubscribeOptions,
 } from "./types.js";
-import { type Answer, parseCursor } from "./wire.js";
+import { type Answer, isWholeNumber, parseCursor, parseSince } from "./wire.js";
 
 /** A stream's name, `"*"`, a prefix such as `"chat.*"`, or several of these. */
 export type Patterns = string | readonly string[];
@@ -69,17 +69,23 @@ function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
   async function publish(
     stream: string,
     data: unknown,
-    { key, ephemeral, signal }: PublishOptions = {},
+    { key, ephemeral, expect, final, signal }: PublishOptions = {},
   ): Promise<Receipt> {
     if (key === "") throw badRequest("the key is empty; give it 1 to 255 bytes, or leave it out");
+    if (expect !== undefined && !isWholeNumber(expect)) {
+      throw badRequest(`expect is ${expect}; use the id of the stream's newest event, or 0 for an empty stream`);
+    }
     const fields = {
       type: "PUBLISH",
       stream,
       ephemeral: ephemeral ? true : undefined,
+      expect,
+      final: final ? true : undefined,
       key: ephemeral ? key : (key ?? keyPrefix + (published++).toString(36)),
     };
     const kind = ephemeral ? "ephemeral" : "durable";
-    const answer = await requests.submit(kind, fields, { signal, data: toJSON(data, "data") });
+    const feature = final || expect !== undefined ? "state" : undefined;
+    const answer = await requests.submit(kind, fields, { signal, feature, data: toJSON(data, "data") });
     const { id, ts, duplicate } = answer as Answer & { type: "OK" };
     return { id, ts, duplicate: Boolean(duplicate && key) };
   }
@@ -91,10 +97,12 @@ function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
       );
     }
     const streams = [patterns].flat();
-    const start = { after: parseCursor(options.after), last: options.last, from: options.from };
+    const { after, since, last, latest, from = latest ? "earliest" : undefined } = options;
+    const start = { after: parseCursor(after), since: parseSince(since), last, from };
     // JSON would turn NaN and Infinity into null, which means "start now".
-    if (!Number.isFinite(start.last ?? 0))
+    if (!Number.isFinite(last ?? 0))
       throw badRequest('last must be a number from 0 to 1000; for all, use from: "earliest"');
+    if (latest && last != null) throw badRequest("latest does not go with last; drop one of the two");
     requests.encode({ streams, ...start });
     const subscription = new SubscriptionState(session, streams, start, options);
     session.subscriptions.add(subscription);

@@ -9,6 +9,8 @@ export type ErrorCode =
   | "unavailable"
   | "cursor_expired"
   | "cursor_invalid"
+  | "conflict"
+  | "stream_ended"
   | "connection_failed"
   | "token_failed"
   | "repair_failed"
@@ -18,6 +20,8 @@ export type ErrorCode =
 /** Every failure but an abort, which throws its signal's reason. */
 export class GaplessError extends Error {
   override readonly name = "GaplessError";
+  /** Set for `conflict`: the id of the stream's newest event, or 0 if it has none. */
+  declare readonly newest?: number;
 
   constructor(
     readonly code: ErrorCode,

@@ -1,18 +1,22 @@
 import type { Requests } from "./requests.js";
 import type { GaplessEvent, HistoryEventsOptions, HistoryOptions, Page } from "./types.js";
-import { type Answer, afterFields, formatCursor, parseCursor } from "./wire.js";
+import { type Answer, afterFields, formatCursor, parseCursor, parseSince } from "./wire.js";
 
-/** `continuesKept` marks a later page of a read that began with no cursor, and so asked for whatever is kept. */
+/** `continuesKept` marks a later page of a read that began with no lower bound, and so asked for whatever is kept. */
 export async function readPage<Data>(
   requests: Requests,
   streams: string[],
-  { after, before, reverse, limit, skipRemoved, signal }: HistoryOptions = {},
+  { after, since, before, reverse, latest, limit, skipRemoved, signal }: HistoryOptions = {},
   continuesKept = false,
 ): Promise<Page<Data>> {
-  const bounds = { ...afterFields(parseCursor(after)), before: parseCursor(before)?.id };
-  const fields = { type: "HISTORY", streams, ...bounds, reverse, limit };
+  const start = afterFields(parseCursor(after)) ?? { since: parseSince(since) };
+  const fields = { type: "HISTORY", streams, ...start, before: parseCursor(before)?.id, reverse, latest, limit };
   const skips = skipRemoved || continuesKept || undefined;
-  const extras = { signal, feature: skips && "removal", fallback: skipRemoved ? undefined : fields };
+  // A relay that offers state offers removal too.
+  const extras =
+    latest || (after == null && since != null)
+      ? { signal, feature: "state" }
+      : { signal, feature: skips && "removal", fallback: skipRemoved ? undefined : fields };
   const answer = await requests.submit("repeatable", { ...fields, skip_removed: skips }, extras);
   const { events, more, next, next_ts: ts, erased, skipped } = answer as Answer & { type: "PAGE" };
   return {
@@ -27,7 +31,12 @@ export async function readPage<Data>(
 export async function* readEvents<Data>(requests: Requests, streams: string[], options: HistoryEventsOptions = {}) {
   const query = { ...options, limit: options.limit ?? 1000 };
   for (;;) {
-    const page = await readPage<Data>(requests, streams, query, options.after == null && query.after != null);
+    const page = await readPage<Data>(
+      requests,
+      streams,
+      query,
+      (options.after ?? options.since) == null && query.after != null,
+    );
     if (page.skipped) await options.onSkipped?.();
     const entries = [...page.events, ...(page.erased ?? [])];
     for (const entry of entries.sort((a, b) => (query.reverse ? b.id - a.id : a.id - b.id))) {

@@ -33,6 +33,7 @@ export interface Host {
 
 export interface Start {
   after?: Position | undefined;
+  since?: number | undefined;
   last?: number | undefined;
   from?: string | undefined;
 }
@@ -63,6 +64,7 @@ export class SubscriptionState extends Status {
   wake = () => {};
 
   readonly #skipRemoved: boolean | undefined;
+  readonly #latest: true | undefined;
   /** The furthest skip that was put in the inbox. A replay that starts over reports it again. */
   #skippedThrough = 0;
   #id = 0;
@@ -83,11 +85,13 @@ export class SubscriptionState extends Status {
     readonly host: Host,
     readonly streams: readonly string[],
     readonly start: Start,
-    { skipRemoved, firstReplay }: SubscribeOptions,
+    { skipRemoved, firstReplay, latest }: SubscribeOptions,
   ) {
     super();
     this.#skipRemoved = skipRemoved;
-    const asksForKept = start.after ? firstReplay : start.last != null || start.from === "earliest";
+    this.#latest = latest ? true : undefined;
+    const asksForKept =
+      start.after || start.since != null ? firstReplay : start.last != null || start.from === "earliest";
     this.firstReplayEnd = asksForKept ? Infinity : 0;
   }
 
@@ -96,14 +100,15 @@ export class SubscriptionState extends Status {
     const { host } = this;
     const due = this.#phase === "unsubscribed" || this.#phase === "paused";
     if (!due || this.state === "closed" || !host.connection || this.#retryTimer || this.#overHalfFull) return;
-    const removal = host.connection.offers("removal");
-    if (this.#skipRemoved && !removal) {
-      this.end(unsupported("removal"));
+    const after = afterFields(this.started ? this.received : this.start.after);
+    // A relay that offers state offers removal too.
+    const feature = this.#latest || (!after && this.start.since != null) ? "state" : this.#skipRemoved && "removal";
+    if (feature && !host.connection.offers(feature)) {
+      this.end(unsupported(feature));
       return;
     }
-    const after = afterFields(this.started ? this.received : this.start.after);
     // Without a cursor, the relay sees for itself that the start asks for what is kept.
-    const skips = this.#skipRemoved || (removal && after && this.#maySkip);
+    const skips = this.#skipRemoved || (host.connection.offers("removal") && after && this.#maySkip);
     const subscribes = this.#phase === "unsubscribed";
     if (subscribes) {
       this.#id = host.nextRef();
@@ -114,7 +119,7 @@ export class SubscriptionState extends Status {
     this.#lastActivity = now();
     host.connection.send({
       ...(subscribes
-        ? { type: "SUBSCRIBE", streams: this.streams, skip_removed: skips || undefined }
+        ? { type: "SUBSCRIBE", streams: this.streams, skip_removed: skips || undefined, latest: this.#latest }
         : { type: "SYNC" }),
       sub: this.#id,
       ...(after ?? this.start),
@@ -170,11 +175,11 @@ export class SubscriptionState extends Status {
       this.#addMarker(true);
       return;
     }
-    const { after, last, from } = this.start;
+    const { after, since, last, from } = this.start;
     this.received = after && (after.id !== at.id || !at.ts) ? after : at;
     this.#requestedAfter = this.received.id;
     this.started = true;
-    if (after || last || from === "earliest") this.#setBehind();
+    if (after || since != null || last || from === "earliest") this.#setBehind();
     this.wake();
   }
 

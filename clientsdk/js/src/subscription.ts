@@ -14,8 +14,8 @@ export interface Subscription<Data = unknown> extends Stateful, AsyncIterable<Ga
   /** The position taken so far, including the event in hand. */
   readonly cursor: Cursor;
   /**
-   * True from a start with `last` or `from: "earliest"` until the cursor is where it first went live. So long, it skips
-   * what retention removes. Save it with the cursor, and pass it as the option `firstReplay`.
+   * True from a start with `last`, `latest` or `from: "earliest"` until the cursor is where it first went live. So long,
+   * it skips what retention removes. Save it with the cursor, and pass it as the option `firstReplay`.
    */
   readonly firstReplay: boolean;
   /** How many events can be taken without waiting. */

@@ -10,6 +10,8 @@ export interface GaplessEvent<Data = unknown> {
   data: Data;
   /** The subject of the publisher's token. */
   from?: string;
+  /** Set on the event that ended its stream. */
+  final?: boolean;
 }
 
 /** The notice that an erase leaves in a stream. It has a place of its own in the log, and `ids` or `through`. */
@@ -56,6 +58,13 @@ export interface PublishOptions {
   key?: string | undefined;
   /** Delivers the event at most once, to those subscribed now, and does not store it. It waits 2 s for a connection. */
   ephemeral?: boolean | undefined;
+  /**
+   * Stores the event only if the newest kept event of its stream has this id, or for 0, if there is none. Otherwise it
+   * fails with `conflict`, and the error has that event's id as `newest`. Only `undefined` means no condition.
+   */
+  expect?: number | undefined;
+  /** Ends the stream with this event. While it is kept, later durable publishes fail with `stream_ended`. */
+  final?: boolean | undefined;
   /** Stops trying. The event may or may not be stored. */
   signal?: AbortSignal | undefined;
 }
@@ -67,13 +76,20 @@ export interface Receipt {
   duplicate: boolean;
 }
 
-/** The first of `after`, `last` and `from` that is given sets the start. */
+/** The first of `after`, `since`, `last` and `from` that is given sets the start. */
 export interface SubscribeOptions {
   /** A cursor, or an event's id. */
   after?: Cursor | number | null | undefined;
+  /** Starts with the first event at or after this time. A number is in microseconds, as an event's `ts` is. */
+  since?: Date | number | null | undefined;
   /** Starts with this many of the newest events, at most 1,000. */
   last?: number | undefined;
   from?: "now" | "earliest" | undefined;
+  /**
+   * Every replay leaves out each event that a newer one of its stream has replaced. Live events all come. With no other
+   * start, it begins with what is kept. It does not go with `last`.
+   */
+  latest?: boolean | undefined;
   /** Carries on where retention has removed a match, which is otherwise `cursor_expired`. */
   skipRemoved?: boolean | undefined;
   /** With `after`, what the subscription's `firstReplay` was when that cursor was saved. */
@@ -90,11 +106,15 @@ export interface SubscribeOptions {
   signal?: AbortSignal | undefined;
 }
 
-/** Both bounds are exclusive. */
+/** `after` and `before` are exclusive. */
 export interface HistoryOptions {
   after?: Cursor | number | null | undefined;
+  /** Without `after`, starts with the first event at or after this time. A number is in microseconds. */
+  since?: Date | number | null | undefined;
   before?: Cursor | number | null | undefined;
   reverse?: boolean | undefined;
+  /** Leaves out each event that a newer one of its stream has replaced. It does not go with `before` or `reverse`. */
+  latest?: boolean | undefined;
   /** Events in one page, at most 1,000. */
   limit?: number | undefined;
   /** Reads on where retention has removed a match after `after`, which is otherwise `cursor_expired`. */

@@ -25,6 +25,7 @@ export interface Welcome {
 interface Refusal {
   code: string;
   message: string;
+  newest?: number;
 }
 
 interface PageFields {
@@ -80,7 +81,8 @@ export function isWellFormed(frame: Frame | null): boolean {
   }
 }
 
-export const errorIn = (frame: Refusal) => new GaplessError(frame.code, frame.message);
+export const errorIn = ({ code, message, newest }: Refusal): GaplessError =>
+  Object.assign(new GaplessError(code, message), code === "conflict" && { newest });
 
 export const formatCursor = ({ id, ts }: Position): Cursor => (ts ? `${id}-${ts}` : `${id}`);
 
@@ -90,6 +92,17 @@ export function parseCursor(cursor: Cursor | number | null | undefined): Positio
   const position = { id: Number(id), ts: Number(ts) };
   if (Number.isSafeInteger(position.id) && Number.isSafeInteger(position.ts)) return position;
   throw badRequest(`"${cursor}" is not a cursor; use a subscription's cursor or a durable event's id`);
+}
+
+/** JSON would turn NaN and Infinity into null, which a relay may take for a field that was left out. */
+export const isWholeNumber = (value: unknown): boolean => Number.isSafeInteger(value) && (value as number) >= 0;
+
+/** Returns microseconds. A number that reads as today's seconds or milliseconds would silently mean 1970. */
+export function parseSince(since: Date | number | null | undefined): number | undefined {
+  if (since == null) return undefined;
+  const time = since instanceof Date ? +since * 1000 : since;
+  if (isWholeNumber(time) && (time !== since || time < 1e9 || time > 1e14)) return time;
+  throw badRequest(`since is ${since}; use a Date, or microseconds as in an event's ts`);
 }
 
 export const afterFields = (at: Position | undefined) => at && { after: at.id, after_ts: at.ts || undefined };
