@@ -130,6 +130,8 @@ type Identity struct {
 	Publish, Ephemeral []string
 	// Erase allows erasing a stream's events, whoever published them.
 	Erase []string
+	// End allows publishing a stream's final event. That needs Publish too.
+	End []string
 	// ExpiresAt, unless zero, ends the client's connections. Clients then connect
 	// again by themselves, and [Config.Authenticate] decides anew.
 	ExpiresAt time.Time

@@ -114,7 +114,7 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	if c.Authenticate != nil {
 		r.node.Auth.Login = func(request *http.Request) (auth.Identity, error) {
 			who, err := c.Authenticate(request)
-			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase}
+			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase, End: who.End}
 			return auth.Identity{Subject: who.Subject, Access: access, ExpiresAt: who.ExpiresAt}, err
 		}
 	}

@@ -95,5 +95,7 @@ func (g *Grant) readIdentity(identity Identity) error {
 	g.Subject, g.ExpiresAt = identity.Subject, identity.ExpiresAt
 	_, _ = rand.Read(g.Digest[:]) // it never fails
 	access := identity.Access
-	return g.allow(map[string][]string{"publish": access.Publish, "subscribe": access.Subscribe, "ephemeral": access.Ephemeral, "erase": access.Erase})
+	return g.allow(map[string][]string{
+		"publish": access.Publish, "subscribe": access.Subscribe, "ephemeral": access.Ephemeral, "erase": access.Erase, "end": access.End,
+	})
 }

@@ -25,6 +25,7 @@ type Access struct {
 	Subscribe []string `json:"subscribe,omitempty"`
 	Ephemeral []string `json:"ephemeral,omitempty"`
 	Erase     []string `json:"erase,omitempty"`
+	End       []string `json:"end,omitempty"`
 }
 
 // claims finds each claim by its exact name, as RFC 7519 asks. Decoding into a

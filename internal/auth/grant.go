@@ -22,16 +22,18 @@ type Grant struct {
 	// Bytes is roughly the memory of its patterns.
 	Bytes int
 
-	publish, subscribe, ephemeral, erase protocol.Patterns
+	publish, subscribe, ephemeral, erase, end protocol.Patterns
 }
 
 // allow takes lists of patterns, by the name of their right.
 func (g *Grant) allow(lists map[string][]string) (err error) {
-	rights := map[string]*protocol.Patterns{"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral, "erase": &g.erase}
+	rights := map[string]*protocol.Patterns{
+		"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral, "erase": &g.erase, "end": &g.end,
+	}
 	for name, list := range lists {
 		right, known := rights[name]
 		if !known {
-			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral" and "erase"`, name)
+			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase" and "end"`, name)
 		}
 		if *right, err = protocol.ParsePatterns(list...); err != nil {
 			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
@@ -46,7 +48,7 @@ func (g *Grant) allow(lists map[string][]string) (err error) {
 // Everything is the grant of every client of a relay without tokens.
 func Everything() *Grant {
 	all, _ := protocol.ParsePatterns("*")
-	return &Grant{publish: all, subscribe: all, erase: all}
+	return &Grant{publish: all, subscribe: all, erase: all, end: all}
 }
 
 // CanPublish returns nil if the grant allows such an event on the stream.
@@ -72,6 +74,16 @@ func (g *Grant) CanErase(stream string) error {
 		return protocol.CodeForbidden.Errorf("this user may not erase from %q; have the application allow it, and connect again", stream)
 	}
 	return protocol.CodeForbidden.Errorf(`the token does not allow erasing from %q; get one that lists it under "erase"`, stream)
+}
+
+// CanEnd returns nil if the grant allows an event that it may publish to be the stream's final one.
+func (g *Grant) CanEnd(stream string) error {
+	if g.end.Match(stream) {
+		return nil
+	} else if g.FromLogin {
+		return protocol.CodeForbidden.Errorf("this user may not end %q; have the application allow it, and connect again", stream)
+	}
+	return protocol.CodeForbidden.Errorf(`the token does not allow ending %q; get one that lists it under "end"`, stream)
 }
 
 // Readable returns the part of the patterns that the grant allows reading, or an error if there is none.

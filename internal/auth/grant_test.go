@@ -25,7 +25,9 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 	pattern := rapid.OneOf(names, rapid.Map(names, func(name string) string { return name + ".*" }), rapid.SampledFrom([]string{"*", "a.*", "a."}))
 	patterns := rapid.SliceOfN(pattern, 0, 5)
 	rapid.Check(t, func(rt *rapid.T) {
-		access := Access{patterns.Draw(rt, "publish"), patterns.Draw(rt, "subscribe"), patterns.Draw(rt, "ephemeral"), patterns.Draw(rt, "erase")}
+		access := Access{
+			patterns.Draw(rt, "publish"), patterns.Draw(rt, "subscribe"), patterns.Draw(rt, "ephemeral"), patterns.Draw(rt, "erase"), patterns.Draw(rt, "end"),
+		}
 		token, err := Sign(Config{Secrets: []string{secret}}, "ann", access, time.Hour)
 		if err != nil {
 			rt.Fatal(err)
@@ -44,6 +46,7 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 			agree("publish "+stream, grant.CanPublish(stream, false), durable)
 			agree("ephemeral "+stream, grant.CanPublish(stream, true), durable || naiveMatch(access.Ephemeral, stream))
 			agree("erase "+stream, grant.CanErase(stream), naiveMatch(access.Erase, stream))
+			agree("end "+stream, grant.CanEnd(stream), naiveMatch(access.End, stream))
 		}
 		for _, wanted := range rapid.SliceOfN(rapid.SliceOfN(pattern, 1, 3), 10, 10).Draw(rt, "wanted") {
 			// No grant names "z", so it stands for every stream that a wildcard could bring.
