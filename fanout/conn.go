@@ -201,6 +201,7 @@ func (h *Hub) unindex(subs []*subscription) {
 func (h *Hub) unindexLocked(subs []*subscription) {
 	for _, sub := range subs {
 		h.index.remove(sub)
+		delete(h.parked, sub)
 	}
 }
 

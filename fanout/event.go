@@ -23,8 +23,8 @@ type Event struct {
 	// refs counts the queues that have the event. The hub adds them all at once,
 	// after routing, which spares it an atomic addition for each subscriber. A writer
 	// may take the event before that, so the count can be negative for a moment.
-	refs   atomic.Int32
-	notice bool
+	refs          atomic.Int32
+	notice, final bool
 }
 
 const (
@@ -42,7 +42,7 @@ func encodeAll(events []protocol.Event) []*Event {
 		// Each event has its own allocations. Otherwise one that stays in a slow
 		// client's queue would keep its whole page from being collected.
 		json := make([]byte, 0, e.Size())
-		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream)}
+		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream), final: e.Final}
 	}
 	return encoded
 }
@@ -62,6 +62,9 @@ func encodePage(page *protocol.Page) []*Event {
 
 // IsNotice reports whether the JSON is a [protocol.Erasure]. Only a [Request] with Removal gets those.
 func (e *Event) IsNotice() bool { return e.notice }
+
+// IsFinal reports whether the event ends its stream.
+func (e *Event) IsFinal() bool { return e.final }
 
 func (e *Event) erasedBy(erased erasure.Set) bool { return erased.Covers(e.stream, e.Cursor.ID) }
 

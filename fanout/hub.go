@@ -40,6 +40,9 @@ type Config struct {
 	// ringBytes bounds the recent events that are kept for replays (32 MiB, or less
 	// of a small budget).
 	ringBytes int
+	// latestSpan is the most events of the ring that a replay with Latest compares for one
+	// page (16,384). From further back it reads the log, which has an index for that.
+	latestSpan int
 }
 
 // A Hub routes one node's events to its subscriptions.
@@ -76,6 +79,8 @@ type Hub struct {
 	ring    ring
 	index   index
 	conns   map[*Conn]struct{}
+	// parked has the replays that wait for the head to reach their replacedThrough.
+	parked map[*subscription]struct{}
 	// pendingWakes lists the connections that the delivery in progress has to wake.
 	pendingWakes []*Conn
 }
@@ -88,9 +93,10 @@ func NewHub(log Log, config Config) *Hub {
 		budget = memory.New(memory.Default)
 	}
 	config.ringBytes = cmp.Or(config.ringBytes, budget.RingLimit())
+	config.latestSpan = cmp.Or(config.latestSpan, backfillEvents)
 	h := &Hub{
 		log: log, config: config, budget: budget, erasures: erasure.NewList(),
-		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{},
+		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}, parked: map[*subscription]struct{}{},
 	}
 	budget.OnShortage(h.shed)
 	return h
@@ -176,6 +182,7 @@ func (h *Hub) RaiseFloor(floor protocol.Cursor) {
 	}
 	h.floor = floor
 	h.trimRingLocked()
+	h.unparkLocked()
 }
 
 // Checkpoint tells each live subscription how far the head has moved without it,

@@ -33,6 +33,7 @@ func (h *Hub) DeliverPage(page protocol.Page) {
 	}
 	h.trimRingLocked()
 	h.wakePendingLocked()
+	h.unparkLocked()
 	h.mu.Unlock()
 	h.shed()
 }
@@ -122,6 +123,7 @@ func (h *Hub) skipTo(head protocol.Cursor) {
 	h.eachLiveLocked(func(sub *subscription) { sub.dropDurable(0, last) })
 	h.ring = emptyRing(head)
 	h.trimRingLocked()
+	h.unparkLocked()
 }
 
 // dropUnsentLocked is for when the hub may have missed notices. Any event that it

@@ -39,6 +39,8 @@ type page struct {
 	outcome outcome
 	// skipped is the position up to which retention may have removed matches, if it has.
 	skipped protocol.Cursor
+	// replacedThrough is as in the log's page.
+	replacedThrough int64
 	// erasures is watched while the page is being filled.
 	erasures erasure.Watch
 }
@@ -65,11 +67,15 @@ func (q *replayQuota) spend(bytes int) bool {
 
 // scan adds the matches among events, which are all that the log has from the page's end up to through.
 func (p *page) scan(events []*Event, through protocol.Cursor) {
+	var newest newestIDs
+	if p.sub.latest && p.outcome == unfinished {
+		newest = newestAmong(events, p.sub.patterns)
+	}
 	for _, e := range events {
 		if p.outcome != unfinished {
 			return
 		}
-		if p.sub.wants(e) && p.sub.patterns.Match(e.stream) {
+		if p.sub.wants(e) && p.sub.patterns.Match(e.stream) && !newest.replaces(e) {
 			if !p.quota.spend(e.size()) {
 				p.outcome = quotaSpent
 				return
@@ -97,14 +103,17 @@ func (c *Conn) nextPage() {
 	c.replayQueue[0] = nil
 	c.replayQueue = c.replayQueue[1:]
 	p := &page{sub: sub, maxBytes: c.hub.pageSize(), start: sub.cursor, reached: sub.cursor, quota: sub.quota}
+	replacedThrough := sub.replacedThrough
 	c.mu.Unlock()
 
 	p.erasures = c.hub.erasures.Watch()
 	recent, _ := c.hub.snapshot()
-	if !recent.has(p.reached.ID) {
+	if !recent.has(p.reached.ID) || sub.latest && len(recent.after(p.reached.ID)) > c.hub.config.latestSpan {
 		c.readPage(p, recent.head)
 	} else if at, known := recent.at(p.reached.ID); known && p.reached.TS != 0 && at != p.reached {
 		c.failRewound()
+	} else if recent.head.ID < replacedThrough {
+		c.hub.park(sub)
 	} else {
 		p.scan(recent.after(p.reached.ID), recent.head)
 		c.finishFromRing(p)
@@ -164,6 +173,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		if p.sub.state == replaying && errors.Is(err, protocol.CodeCursorExpired) {
 			p.sub.end(err)
 		} else if p.sub.state == replaying {
+			p.sub.replacedThrough = max(p.sub.replacedThrough, p.replacedThrough)
 			p.applyErasuresLocked()
 			c.page = p // empty if the read failed: finishing it queues a retry
 			c.updateBudgetLocked()
@@ -176,10 +186,12 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 func (p *page) read(ctx context.Context, log Log, head protocol.Cursor, skip bool) error {
 	after := p.reached
 	read, err := log.Page(ctx, protocol.Query{
-		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes, SkipRemoved: skip,
+		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
+		SkipRemoved: skip, Latest: p.sub.latest,
 	})
 	if err == nil {
 		p.scan(encodePage(&read), read.Next)
+		p.replacedThrough = read.ReplacedThrough
 		if read.Skipped {
 			p.skipped = read.SkippedThrough
 		}

@@ -12,11 +12,13 @@ import (
 const syncHeadTimeout = time.Second
 
 // A Request describes a subscription. Its start is given by the first that is set of
-// After, Last and Earliest. With none of them it starts now.
+// After, Since, Last and Earliest. With none of them it starts now.
 type Request struct {
 	ID       int64
 	Patterns protocol.Patterns
 	After    *protocol.Cursor
+	// Since starts before the first event at or after this time, in microseconds since the Unix epoch.
+	Since *int64
 	// Last starts before so many of the newest matches.
 	Last     *int64
 	Earliest bool
@@ -32,12 +34,14 @@ type Request struct {
 	SkipRemoved bool
 	// SkipUntilSynced carries on until the head is first reached. A start by Last or Earliest implies it.
 	SkipUntilSynced bool
+	// Latest leaves out of every replay the events that a newer one of their stream has replaced.
+	Latest bool
 }
 
 // Subscribe resolves the start, which may wait for the log, and queues SUBSCRIBED.
 // Unless the context has ended, a failure is a [protocol.Error].
 func (c *Conn) Subscribe(ctx context.Context, r Request) error {
-	if r.After == nil && (r.Last == nil && r.Earliest || r.Last != nil && *r.Last > 0) {
+	if r.After == nil && r.Since == nil && (r.Last == nil && r.Earliest || r.Last != nil && *r.Last > 0) {
 		r.SkipUntilSynced = true
 	}
 	start, err := c.hub.resolveStart(ctx, r)
@@ -46,7 +50,7 @@ func (c *Conn) Subscribe(ctx context.Context, r Request) error {
 	}
 	sub := &subscription{
 		id: r.ID, conn: c, patterns: r.Patterns, overflow: r.Overflow, cursor: start,
-		removal: r.Removal, progress: r.Progress, skipRemoved: r.SkipRemoved, skipUntilSynced: r.SkipUntilSynced,
+		removal: r.Removal, progress: r.Progress, skipRemoved: r.SkipRemoved, skipUntilSynced: r.SkipUntilSynced, latest: r.Latest,
 	}
 	if r.Overflow == Signal {
 		sub.quota.maxBytes = r.MaxBytes
@@ -124,12 +128,20 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 }
 
 func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, error) {
-	h.syncHead(ctx, r.AsOf)
+	if r.Latest && r.After != nil {
+		// What another node left out before the cursor was replaced by events that this one may lack.
+		if err := h.log.CatchUp(ctx, r.AsOf); err != nil {
+			return protocol.Cursor{}, err
+		}
+	} else {
+		h.syncHead(ctx, r.AsOf)
+	}
 	recent, floor := h.snapshot()
 	switch {
 	case r.After != nil:
-		h.backfill(ctx, r.After.ID)
 		return h.resolveResume(ctx, r)
+	case r.Since != nil:
+		return h.resolveTime(ctx, r)
 	case r.Last != nil:
 		return h.beforeLast(ctx, r, recent.head)
 	case r.Earliest:
@@ -150,6 +162,7 @@ func (h *Hub) syncHead(ctx context.Context, asOf time.Time) {
 // would find that too, but only after the client had been told that it is subscribed.
 func (h *Hub) resolveResume(ctx context.Context, r Request) (start protocol.Cursor, err error) {
 	start = *r.After
+	h.backfill(ctx, start.ID)
 	h.mu.Lock()
 	mayHaveLost := start.ID < min(h.removed, h.ring.head.ID) && !r.SkipRemoved && !r.SkipUntilSynced
 	h.mu.Unlock()
@@ -158,9 +171,25 @@ func (h *Hub) resolveResume(ctx context.Context, r Request) (start protocol.Curs
 		start, err = h.resolveCursor(ctx, start, r.AsOf)
 	}
 	if mayHaveLost && err == nil {
-		_, err = h.log.Page(ctx, protocol.Query{Patterns: r.Patterns, After: &start, Before: new(start.ID + 2), Limit: 1})
+		_, err = h.log.Page(ctx, protocol.Query{Patterns: r.Patterns, After: &start, Before: new(start.ID + 2), Limit: 1, Latest: r.Latest})
 	}
 	return start, err
+}
+
+// resolveTime asks the log for the cursor just before a time, and resumes from that.
+func (h *Hub) resolveTime(ctx context.Context, r Request) (protocol.Cursor, error) {
+	page, err := h.log.Page(ctx, protocol.Query{Patterns: r.Patterns, Since: r.Since, Before: new(int64(0)), SkipRemoved: true})
+	if recent, _ := h.snapshot(); err == nil && page.Next.ID > recent.head.ID {
+		err = h.log.CatchUp(ctx, r.AsOf)
+	}
+	if err != nil {
+		return protocol.Cursor{}, err
+	}
+	if recent, _ := h.snapshot(); page.Next.ID > recent.head.ID {
+		return recent.head, nil // events came after the request and before the time, so that was in the future
+	}
+	r.After = &page.Next
+	return h.resolveResume(ctx, r)
 }
 
 // resolveCursor checks a cursor, and returns it with its ts.

@@ -55,7 +55,7 @@ type subscription struct {
 	overflow Overflow
 	cost     int // in the budget
 	// These are as in the Request.
-	removal, progress, skipRemoved bool
+	removal, progress, skipRemoved, latest bool
 
 	// Guarded by conn.hub.mu.
 	indexEntries []*indexEntry
@@ -80,6 +80,8 @@ type subscription struct {
 	skippedTold int64
 	// progressAt is when the replay began, or last sent PROGRESS.
 	progressAt time.Time
+	// replacedThrough is the id that the hub must reach before it may go live.
+	replacedThrough int64
 }
 
 // wants reports whether the client understands the event. Unlike the other methods, it needs no lock.
