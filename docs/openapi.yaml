@@ -164,6 +164,14 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Module" }
 
+  /v1/latest.js:
+    get:
+      operationId: latestModule
+      summary: The JavaScript module that keeps the newest event of each stream
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Module" }
+
   /v1/tabs.js:
     get:
       operationId: tabsModule

@@ -8,6 +8,7 @@ const client = {
   entryPoints: {
     client: "src/index.ts",
     streams: "src/streams.ts",
+    latest: "src/latest.ts",
     tabs: "src/tabs.ts",
     shared: "src/shared.ts",
     worker: "src/worker.ts",

@@ -10,9 +10,9 @@ import {
   useSyncExternalStore,
 } from "react";
 import type { Address } from "./address.js";
-import { type Client, connect } from "./client.js";
+import { type Client, connect, type Patterns } from "./client.js";
 import { badRequest } from "./errors.js";
-import { useKeyedState, useLatest } from "./react-state.js";
+import { useCommitted, useKeyedState } from "./react-state.js";
 import type { Stateful } from "./status.js";
 import { claimsOf } from "./token.js";
 import type { ClientOptions } from "./types.js";
@@ -43,15 +43,15 @@ export function GaplessProvider({ address, children, ...options }: ProviderProps
   const text = typeof token === "string" ? token : undefined;
   const scope = JSON.stringify([address, text ? (claimsOf(text)?.sub ?? text) : Boolean(token)]);
   const [outcome, setOutcome] = useKeyedState<Pick<Provided, "client" | "failure">>(scope, {});
-  const latest = useLatest({ address, options, setOutcome });
+  const committed = useCommitted({ address, options, setOutcome });
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: the scope stands for the address and the user
   useEffect(() => {
-    const { address, options, setOutcome } = latest.current;
+    const { address, options, setOutcome } = committed.current;
     const lifetime = new AbortController();
     // Even a string goes in as a function, so that the client outlives it and takes the next.
     const currentToken = (signal: AbortSignal) => {
-      const { token } = latest.current.options;
+      const { token } = committed.current.options;
       return typeof token === "function" ? token(signal) : (token ?? "");
     };
     connect(address, {
@@ -87,6 +87,11 @@ export function useProvided(): Provided {
   const provided = useContext(Context);
   if (provided) return provided;
   throw badRequest("a Gapless hook has no provider; put <GaplessProvider> above its component");
+}
+
+/** Changes when a component must start over. It compares patterns by value, so they may be written inline. */
+export function useKey(patterns: Patterns | null | undefined): string {
+  return JSON.stringify([useProvided().scope, [patterns].flat()]);
 }
 
 /** Returns the provider's client. There is none on a server, nor in the first render. */

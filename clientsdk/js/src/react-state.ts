@@ -1,12 +1,12 @@
 import { useEffect, useRef, useState } from "react";
 
 /** Holds the value of the last committed render, for effects that must use it without starting over. */
-export function useLatest<T>(value: T): { readonly current: T } {
-  const latest = useRef(value);
+export function useCommitted<T>(value: T): { readonly current: T } {
+  const committed = useRef(value);
   useEffect(() => {
-    latest.current = value;
+    committed.current = value;
   });
-  return latest;
+  return committed;
 }
 
 /** Returns the same value until `key` changes, and then takes `fresh`. Unlike a memo, React never discards it. */

@@ -2,8 +2,8 @@ import { useEffect } from "react";
 import type { Client, Patterns } from "./client.js";
 import { isErasedBy } from "./erasure.js";
 import { badRequest, GaplessError, hasCode } from "./errors.js";
-import { type Provided, type StateAndCause, useProvided } from "./react-client.js";
-import { useKeyedState, useLatest, usePerKey } from "./react-state.js";
+import { type Provided, type StateAndCause, useKey, useProvided } from "./react-client.js";
+import { useCommitted, useKeyedState, usePerKey } from "./react-state.js";
 import type { Subscription } from "./subscription.js";
 import type { Cursor, Erasure, GaplessEvent, SubscribeOptions } from "./types.js";
 
@@ -75,11 +75,6 @@ async function read<Data>(
 
 const CONNECTING: StateAndCause = { state: "connecting", cause: undefined };
 
-/** Changes when a component must start over. It compares patterns by value, so they may be written inline. */
-function useKey(patterns: Patterns | null | undefined): string {
-  return JSON.stringify([useProvided().scope, [patterns].flat()]);
-}
-
 /**
  * Calls `onEvent` with each event once, in order, and awaits it. Without patterns it does not subscribe.
  * Returns the subscription's state, which is `closed` with a cause if it cannot go on.
@@ -96,14 +91,14 @@ export function useSubscription<Data = unknown>(
   const key = useKey(patterns);
   const progress = usePerKey<Progress>(key, {});
   const [status, setStatus] = useKeyedState(key, CONNECTING);
-  const latest = useLatest({ patterns, options, onEvent, setStatus });
+  const committed = useCommitted({ patterns, options, onEvent, setStatus });
 
   useEffect(() => {
-    const { patterns, setStatus } = latest.current;
+    const { patterns, setStatus } = committed.current;
     if (!client || patterns === null || patterns === undefined) return;
     const lifetime = new AbortController();
     const report = (status: StateAndCause) => lifetime.signal.aborted || setStatus(() => status);
-    read(client, tokenSwap, patterns, progress, latest, report, lifetime.signal).catch((cause: Error) => {
+    read(client, tokenSwap, patterns, progress, committed, report, lifetime.signal).catch((cause: Error) => {
       if (lifetime.signal.aborted) return;
       report({ state: "closed", cause });
       // A fault in the application's own callback also belongs in its console and its error reports.
@@ -113,7 +108,7 @@ export function useSubscription<Data = unknown>(
       lifetime.abort();
       setStatus(() => CONNECTING);
     };
-  }, [client, tokenSwap, progress, latest]);
+  }, [client, tokenSwap, progress, committed]);
 
   return failure || patterns === null || patterns === undefined ? { state: "closed", cause: failure } : status;
 }

@@ -1,0 +1,195 @@
+// The view of each stream's newest event, against a relay that the test plays.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { connect } from "../../../internal/jsclient/client.js";
+import { latest } from "../../../internal/jsclient/latest.js";
+import { settle, simulate } from "./simulation.js";
+
+const event = (stream, id, ts = 1) => ({ type: "EVENT", id, ts, stream, data: id });
+const erased = (stream, id, what) => ({ type: "ERASED", id, ts: 1, stream, ...what });
+const synced = (id) => ({ type: "SYNCED", id, ts: 1 });
+const closed = (code) => ({ type: "CLOSED", code, message: "scripted" });
+
+async function setUp(t, features = ["removal", "state"]) {
+  const world = simulate(t);
+  const connecting = connect("relay.invalid", { WebSocket: world.relay.WebSocket });
+  const [{ peer }, client] = await Promise.all([world.accept(undefined, features), connecting]);
+  const view = latest(client, "*");
+  const changes = [];
+  view.onChange((streams) => streams.size > 0 && changes.push([...streams].sort()));
+  let sub;
+  const next = (type) => world.waitFor(type, () => peer.frames[0]?.type === type && peer.frames.shift());
+  const deliver = async (frames) => {
+    peer.deliver(frames);
+    await settle();
+    await world.pass(5);
+  };
+  return {
+    client,
+    view,
+    changes,
+    next,
+    unsent: () => peer.frames.map(({ type }) => type),
+    send: (...frames) => deliver(frames.map((frame) => ({ ...frame, sub }))),
+    answer: ({ ref }, ...events) => deliver([{ type: "PAGE", ref, events, more: false, next: 1 }]),
+    refuse: ({ ref }, code) => deliver([{ type: "ERROR", ref, code, message: "scripted" }]),
+    /** Answers the SUBSCRIBE of a load. */
+    async begin() {
+      const frame = await next("SUBSCRIBE");
+      assert.deepEqual([frame.latest, frame.after], [true, undefined]);
+      sub = frame.sub;
+      await deliver([{ type: "SUBSCRIBED", sub, id: 0 }]);
+    },
+    shows(state, ids) {
+      const shown = Object.fromEntries([...view.events].map(([stream, { id }]) => [stream, id]));
+      assert.deepEqual([view.state, shown], [state, ids]);
+    },
+  };
+}
+
+/** Returns a view that is live, with these events. */
+async function loaded(t, ...events) {
+  const scene = await setUp(t);
+  await scene.begin();
+  await scene.send(...events, synced(events.at(-1).id));
+  scene.changes.length = 0;
+  return scene;
+}
+
+test("a view shows its first load once it is complete, and then each change", async (t) => {
+  const { view, begin, send, shows, changes } = await setUp(t);
+  await begin();
+  await send(event("a", 1), event("b", 2));
+  shows("repairing", {});
+  assert.equal(view.ready, false);
+  await send(event("a", 3), synced(3));
+  shows("live", { a: 3, b: 2 });
+  assert.equal(view.ready, true);
+  await send(event("b", 4), event("b", -1), event("typing", -2), event("b", 5));
+  shows("live", { a: 3, b: 5 });
+  assert.deepEqual(changes, [["a", "b"], ["b"]]);
+});
+
+test("a view of no events becomes ready, and says so", async (t) => {
+  const { view, begin, send } = await setUp(t);
+  await begin();
+  const seen = [];
+  view.onChange(() => seen.push([view.ready, view.state]));
+  await send(synced(0));
+  assert.deepEqual(seen, [[true, "live"]]);
+});
+
+test("a stream is read again after an erase, unless the view holds a newer event of it", async (t) => {
+  const { send, shows, next, answer, unsent } = await loaded(t, event("a", 5), event("b", 6), event("c", 7));
+  await send(erased("a", 8, { ids: [1, 4] }), erased("b", 9, { through: 3 }), erased("c", 10, { through: 7 }));
+  shows("live", { a: 5, b: 6 });
+  assert.deepEqual(unsent(), []);
+
+  // The erased events of b and d never came, and may have hidden others from a replay.
+  await send(erased("a", 20, { ids: [5] }), erased("b", 21, { ids: [2, 12] }), erased("d", 22, { ids: [14] }));
+  shows("repairing", { b: 6 });
+  const read = await next("HISTORY");
+  assert.deepEqual([read.streams, read.latest], [["a", "b", "d"], true]);
+  await answer(read, event("b", 11), event("d", 13));
+  shows("live", { b: 11, d: 13 });
+});
+
+test("during a replay the reads wait, and a later event spares one", async (t) => {
+  const { view, begin, send, shows, next, answer, unsent } = await setUp(t);
+  await begin();
+  await send(erased("a", 5, { ids: [3] }), erased("b", 6, { ids: [4] }));
+  assert.deepEqual(unsent(), []);
+  await send(event("b", 7), synced(7));
+  const read = await next("HISTORY");
+  assert.deepEqual([read.streams, view.ready], [["a"], false]);
+  await answer(read, event("a", 1));
+  shows("live", { a: 1, b: 7 });
+});
+
+test("a slow read neither replaces a newer event nor brings back an erased one", async (t) => {
+  const { send, shows, next, answer } = await loaded(t, event("a", 11), event("b", 12), event("c", 13), event("d", 14));
+  await send(...["a", "b", "c", "d"].map((stream, i) => erased(stream, 15 + i, { ids: [11 + i] })));
+  const slow = await next("HISTORY");
+  await send(event("a", 20), erased("b", 21, { ids: [2] }), erased("c", 22, { through: 3 }), event("d", 23));
+  await send(event("d", 24), erased("d", 25, { ids: [24] }));
+  await answer(slow, event("a", 1), event("b", 2), event("c", 3), event("d", 4));
+  shows("repairing", { a: 20 });
+  const again = await next("HISTORY");
+  assert.deepEqual(again.streams.sort(), ["b", "c", "d"]);
+  await answer(again, event("d", 23));
+  shows("live", { a: 20, d: 23 });
+});
+
+test("a read that is ahead of the subscription is not undone by it", async (t) => {
+  const { send, shows, next, answer } = await loaded(t, event("a", 1));
+  await send(erased("a", 2, { ids: [1] }));
+  await answer(await next("HISTORY"), event("a", 4));
+  await send(event("a", 3));
+  shows("live", { a: 4 });
+});
+
+test("a read is retried while the relay is unavailable, and any other refusal closes the view", async (t) => {
+  const { view, send, shows, next, answer, refuse } = await loaded(t, event("a", 2));
+  await send(erased("a", 3, { ids: [2] }));
+  await refuse(await next("HISTORY"), "unavailable");
+  assert.deepEqual([view.state, view.cause.code], ["degraded", "unavailable"]);
+  await answer(await next("HISTORY"), event("a", 1));
+  shows("live", { a: 1 });
+
+  await send(erased("a", 4, { ids: [1] }));
+  await refuse(await next("HISTORY"), "forbidden");
+  assert.deepEqual([view.state, view.cause.code], ["closed", "forbidden"]);
+  await next("UNSUBSCRIBE");
+});
+
+for (const code of ["cursor_expired", "cursor_invalid"]) {
+  test(`after ${code} a view loads again, and meanwhile shows all but what is erased`, async (t) => {
+    const old = ["same", "gone", "erased", "reused"].map((stream, i) => event(stream, i + 1));
+    const { view, begin, send, shows, changes, next, answer } = await loaded(t, ...old);
+    await send(closed(code));
+    await begin();
+    await send(event("same", 1), event("reused", 4, 2), event("new", 5), erased("erased", 6, { ids: [3] }));
+    shows("repairing", { same: 1, gone: 2, reused: 4 });
+    assert.equal(view.ready, true);
+    await send(synced(6));
+    await answer(await next("HISTORY"));
+    shows("live", { same: 1, reused: 4, new: 5 });
+    assert.deepEqual(changes, [["erased"], ["gone", "new", "reused"]]);
+  });
+}
+
+test("a load of 100,000 streams is one change, and 2,500 erases take three reads", async (t) => {
+  const { view, begin, send, changes, next, answer, unsent } = await setUp(t);
+  const thousand = (first, make) => Array.from({ length: 1000 }, (_, i) => make(first + i));
+  await begin();
+  for (let first = 1; first < 100_000; first += 1000) await send(...thousand(first, (id) => event(`s${id}`, id)));
+  await send(...Array.from({ length: 2500 }, (_, i) => erased(`s${i + 1}`, 100_001 + i, { ids: [i + 1] })));
+  await send(synced(102_500));
+  for (const count of [1000, 1000, 500]) {
+    const read = await next("HISTORY");
+    assert.equal(read.streams.length, count);
+    await answer(read);
+  }
+  assert.deepEqual([view.state, view.events.size, changes.length, unsent()], ["live", 97_500, 1, []]);
+});
+
+test("a view ends when it or its client is closed, or if the relay does not offer state", async (t) => {
+  await t.test("itself", async (t) => {
+    const { view, next, shows } = await loaded(t, event("a", 1));
+    view.close();
+    await next("UNSUBSCRIBE");
+    shows("closed", { a: 1 });
+    assert.equal(view.cause, undefined);
+  });
+  await t.test("its client", async (t) => {
+    const { view, client } = await loaded(t, event("a", 1));
+    client.close();
+    await settle();
+    assert.deepEqual([view.state, view.cause], ["closed", undefined]);
+  });
+  await t.test("an older relay", async (t) => {
+    const { view, unsent } = await setUp(t, ["removal"]);
+    await settle();
+    assert.deepEqual([view.state, view.cause.code, unsent()], ["closed", "bad_request", []]);
+  });
+});
