@@ -3,9 +3,8 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/gapless-relay/gapless/internal/pgpool"
 	"github.com/gapless-relay/gapless/protocol"
@@ -48,57 +47,48 @@ type appender struct {
 	probeRows []*Entry
 }
 
-// commit stores and answers the batch. On an error it has answered nothing.
-func (a *appender) commit(ctx context.Context, batch []Append) error {
-	taken := map[streamKey]keyOwner{}
-	// Every round but the last learns a key, so the loop ends.
-	for {
-		p := newPlan(batch, taken)
-		if len(p.rows) == 0 {
-			p.answer(batch, 0, 0)
-			return nil
-		}
-		r, err := a.call(ctx, p.rows)
-		if err != nil {
+// commit stores and answers the appends. On an error it has answered nothing.
+func (a *appender) commit(ctx context.Context, appends []Append) error {
+	s, began, b := a.store, time.Now(), newBatch(appends)
+	var r appendResult
+	if len(b.rows) > 0 {
+		var err error
+		if r, err = a.call(ctx, b); err != nil {
+			a.noteWrite(b.rows, err)
 			return err
 		}
-		if r.ts.Valid {
-			a.store.follower.offer(r.prev, p.events(r.prev.ID, r.ts.Int64))
-			p.answer(batch, r.prev.ID, r.ts.Int64)
-			a.store.hintDue.Notify()
-			return nil
-		}
-		for i, n := range r.takenRows {
-			row := p.rows[n-1]
-			taken[streamKey{row.Stream, row.Key}] = keyOwner{protocol.Cursor{ID: r.takenIDs[i], TS: r.takenTSs[i]}, r.takenDigests[i]}
-		}
 	}
+	events, answers := b.settle(r)
+	if len(events) > 0 { // a call that stored nothing does not show that the log has room
+		a.noteWrite(b.rows, nil)
+		if s.config.OnCommit != nil {
+			s.config.OnCommit(len(events), time.Since(began))
+		}
+		s.follower.offer(r.prev, events)
+		s.hintDue.Notify()
+	}
+	for i, answer := range answers {
+		appends[i].Done(answer.receipts, answer.err)
+	}
+	return nil
 }
 
-// An appendResult is the answer of gapless.append. If ts is valid, the rows were stored
-// at that time, directly after prev. Otherwise nothing was stored: takenRows lists the
-// rows whose keys are in use, counting from 1, and the other lists describe those keys' events.
+// An appendResult is the answer of gapless.append_events. The rows that have no
+// verdict were stored at the time ts, directly after prev.
 type appendResult struct {
-	prev                          protocol.Cursor
-	ts                            pgtype.Int8
-	takenRows, takenIDs, takenTSs []int64
-	takenDigests                  [][]byte
+	prev     protocol.Cursor
+	ts       int64
+	verdicts []verdict
 }
 
-func (a *appender) call(ctx context.Context, rows []*Entry) (r appendResult, err error) {
-	s, began := a.store, time.Now()
+func (a *appender) call(ctx context.Context, b *batch) (r appendResult, err error) {
+	s := a.store
 	a.seq++
 	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
-		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6)`,
-		Args: append([]any{s.node, a.seq}, columns(rows)...),
-		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.takenRows, &r.takenIDs, &r.takenTSs, &r.takenDigests},
+		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		Args: slices.Concat([]any{s.node, a.seq}, columns(b.rows), b.conditions()),
+		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.verdicts},
 	})
-	if err != nil || r.ts.Valid { // a call that only met taken keys has stored nothing
-		a.noteWrite(rows, err)
-	}
-	if err == nil && r.ts.Valid && s.config.OnCommit != nil {
-		s.config.OnCommit(len(rows), time.Since(began))
-	}
 	return r, err
 }
 
@@ -127,17 +117,17 @@ func (a *appender) noteWrite(rows []*Entry, err error) {
 
 func columns(rows []*Entry) []any {
 	return []any{
-		textArray(rows, func(e *Entry) string { return e.Stream }),
-		textArray(rows, func(e *Entry) string { return e.Key }),
-		textArray(rows, func(e *Entry) string { return e.From }),
-		textArray(rows, func(e *Entry) []byte { return e.Data }),
+		column(rows, func(e *Entry) string { return e.Stream }),
+		column(rows, func(e *Entry) string { return e.Key }),
+		column(rows, func(e *Entry) string { return e.From }),
+		column(rows, func(e *Entry) []byte { return e.Data }),
 	}
 }
 
-func textArray[T string | []byte](rows []*Entry, column func(*Entry) T) []T {
+func column[T any](rows []*Entry, value func(*Entry) T) []T {
 	values := make([]T, len(rows))
 	for i, row := range rows {
-		values[i] = column(row)
+		values[i] = value(row)
 	}
 	return values
 }

@@ -174,19 +174,20 @@ func TestARepeatedCallStoresNothingAndALateOneIsRefused(t *testing.T) {
 	d := newDatabase(t)
 	s := d.open(Config{})
 	call := func(seq int64, data string) appendResult {
-		r, err := (&appender{store: s, seq: seq - 1}).call(t.Context(), []*Entry{new(entry("", data))})
+		r, err := (&appender{store: s, seq: seq - 1}).call(t.Context(), newBatch([]Append{{Entries: []Entry{entry("", data), entry("k", "0")}}}))
 		must(t, err)
 		return r
 	}
 	first := call(1, "1")
 	must(t, d.start(Config{}).publish(entry("", "2")).err)
 	equal(t, "the same answer", reflect.DeepEqual(call(1, "1"), first), true)
-	call(3, "3")
+	withDuplicate := call(3, "3")
+	equal(t, "the same verdicts", len(withDuplicate.verdicts) == 1 && reflect.DeepEqual(call(3, "3"), withDuplicate), true)
 	for seq := 1; seq <= 2; seq++ {
 		err := d.try(`CALL gapless.append_events($1, $2, '{a}', '{""}', '{""}', '{9}')`, s.node, seq)
 		equal(t, "refused as late", err != nil && strings.Contains(err.Error(), "delayed"), true)
 	}
-	equal(t, "log", d.stored(), "1 2 3")
+	equal(t, "log", d.stored(), "1 0 2 3")
 }
 
 func TestAStoreKeepsOneReceiptHoweverManyDuplicatesCome(t *testing.T) {

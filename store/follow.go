@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/notify"
@@ -50,6 +52,9 @@ type follower struct {
 	target     int64
 	targetAt   time.Time
 	surveyedAt time.Time
+
+	// finalsUsed is set before the sink is given a final event, or a head that lies beyond one.
+	finalsUsed atomic.Bool
 
 	// mu guards the fields below, which CatchUp reads.
 	mu sync.Mutex
@@ -108,6 +113,7 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 		f.sink = plainSink{sink}
 	}
 	f.unnoticed = seen.unnoticed
+	f.finalsUsed.Store(seen.finalsUsed)
 	f.reset(r)
 	f.due.Notify()
 	return nil
@@ -162,6 +168,9 @@ func (f *follower) deliverOwn(batch ownBatch) {
 func (f *follower) deliver(page protocol.Page) {
 	if page.Next.ID > f.head.ID {
 		f.head = page.Next
+		if slices.ContainsFunc(page.Events, func(e protocol.Event) bool { return e.Final }) {
+			f.finalsUsed.Store(true)
+		}
 		f.sink.DeliverPage(page)
 	}
 }
@@ -188,12 +197,14 @@ type survey struct {
 	queueUsage float64
 	upgraded   bool
 	unnoticed  int64
+	finalsUsed bool
 }
 
 // addTo makes the query of a page take the survey too.
 func (s *survey) addTo(q pgpool.Query) pgpool.Query {
-	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), gapless.upgrade_finished(), gapless.unnoticed_erases(), " + pageSQL
-	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed}, q.Into...)
+	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), " +
+		"gapless.upgrade_finished(), gapless.unnoticed_erases(), gapless.finals_used(), " + pageSQL
+	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed, &s.finalsUsed}, q.Into...)
 	return q
 }
 
@@ -224,6 +235,9 @@ func (f *follower) poll(ctx context.Context) {
 			s.outbox.resetWatermark()
 		}
 		return
+	}
+	if seen.finalsUsed {
+		f.finalsUsed.Store(true)
 	}
 	f.apply(r)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })

@@ -24,6 +24,16 @@ const (
 // [protocol.CodeCursorExpired] or [protocol.CodeCursorInvalid] if the log does
 // not continue from q.After, or retention has removed a match after it. Reads queue, and small ones do not wait behind large.
 func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, error) {
+	if q.Latest && q.Reverse {
+		return protocol.Page{}, protocol.CodeBadRequest.Errorf("the latest events cannot be read in reverse; leave out one of the two")
+	}
+	if q.After == nil && q.Since != nil {
+		after, err := s.positionBefore(ctx, *q.Since)
+		if err != nil {
+			return protocol.Page{}, err
+		}
+		q.After = &after
+	}
 	var r pageResult
 	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
 		return protocol.Page{}, unavailable(err)
@@ -36,7 +46,11 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 			return protocol.Page{}, r.expired(*q.After)
 		}
 	}
-	return r.page(), nil
+	page := r.page()
+	if q.Latest {
+		page.ReplacedThrough = r.head.ID
+	}
+	return page, nil
 }
 
 // A pageResult is what gapless.read_page saw in one snapshot.
@@ -56,11 +70,11 @@ type pageResult struct {
 	streamLengths, senderLengths, dataLengths []int32
 	streams, senders                          pgtype.Text
 	datas                                     []byte
-	// notices has the ids of the rows that are notices, and erased of those that only wait to be deleted.
-	notices, erased []int64
+	// These have the ids of the notices, of the final events, and of the rows that only wait to be deleted.
+	notices, finals, erased []int64
 }
 
-const pageSQL = `* FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8)`
+const pageSQL = `* FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8, $9)`
 
 func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	names, prefixes := q.Patterns.Split()
@@ -74,10 +88,10 @@ func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	limit := cmp.Or(q.Limit, defaultPageEvents)
 	return pgpool.Query{
 		SQL:  "SELECT " + pageSQL,
-		Args: []any{names, prefixes, after, afterTS, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes)},
+		Args: []any{names, prefixes, after, afterTS, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes), q.Latest},
 		Into: []any{
 			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.removedID, &r.lostID, &r.lostTS, &r.lostRule,
-			&r.nextID, &r.nextTS, &r.more, &r.ids, &r.tss, &r.notices, &r.erased,
+			&r.nextID, &r.nextTS, &r.more, &r.ids, &r.tss, &r.notices, &r.finals, &r.erased,
 			&r.streamLengths, &r.senderLengths, &r.dataLengths, &r.streams, &r.senders, &r.datas,
 		},
 		// A page costs more with each pattern, and with each event.
@@ -102,10 +116,11 @@ func (r *pageResult) page() protocol.Page {
 		Events: make([]protocol.Event, 0, len(r.ids)), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64},
 		Skipped: r.lostID.Valid, SkippedThrough: protocol.Cursor{ID: r.lostID.Int64, TS: r.lostTS.Int64},
 	}
-	streams, senders, datas, notices, erased := r.streams.String, r.senders.String, r.datas, r.notices, r.erased
+	streams, senders, datas, notices, finals, erased := r.streams.String, r.senders.String, r.datas, r.notices, r.finals, r.erased
 	for i, id := range r.ids {
 		e := protocol.Event{ID: id, TS: r.tss[i], Stream: streams[:r.streamLengths[i]], From: senders[:r.senderLengths[i]], Data: slices.Clip(datas[:r.dataLengths[i]])}
 		streams, senders, datas = streams[len(e.Stream):], senders[len(e.From):], datas[len(e.Data):]
+		e.Final = takeFirst(&finals, id)
 		switch isNotice := takeFirst(&notices, id); {
 		case takeFirst(&erased, id):
 		case isNotice:

@@ -138,11 +138,6 @@ func (n *node) caughtUp() (events []protocol.Event) {
 	return events
 }
 
-type answer struct {
-	receipts []Receipt
-	err      error
-}
-
 // send queues the appends together, and returns where their answers come.
 func send(p *Publisher, lists ...[]Entry) <-chan answer {
 	answers := make(chan answer, len(lists))

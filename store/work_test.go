@@ -23,7 +23,10 @@ func TestWorkDoesNotGrowWithTheLogWheneverItWasPlanned(t *testing.T) {
 		`SELECT gapless.read_page('{rare}', '{}', NULL, NULL, NULL, true, 10, 1000)`,
 		`SELECT gapless.read_page('{}', '{rare.}', NULL, NULL, NULL, false, 10, 1000)`,
 		`SELECT gapless.read_page('{}', '{""}', NULL, NULL, NULL, true, 10, 1000)`,
-		`SELECT gapless.append_rows(1, txid_current(), '{busy}', ARRAY[txid_current()::text || 'k'], '{""}', '{1}')`,
+		`SELECT gapless.append_batch(1, txid_current(), '{busy}', ARRAY[txid_current()::text || 'k'], '{""}', '{1}', NULL, NULL, NULL, NULL)`,
+		`SELECT gapless.append_batch(1, txid_current(), '{busy,rare}', '{k,k}', '{"",""}', '{1,1}', '{f,t}', '{7,7}', NULL, NULL)`,
+		`SELECT gapless.read_page('{busy,rare}', '{rare.}', NULL, NULL, NULL, false, 10, 1000, latest => true)`,
+		`SELECT gapless.position_before(30)`,
 		`SELECT gapless.publish('busy', '1', key => 'k'), gapless.drain_rows(10, 1000)`,
 		`SELECT gapless.cursor()`,
 	}

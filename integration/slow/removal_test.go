@@ -121,7 +121,7 @@ func TestRulesRemoveWhileTheAppendLockIsHeldAndAnOldSnapshotCostsThemNothing(t *
 	for _, sql := range []string{
 		`SELECT gapless.upkeep_due('1 hour', now())`,
 		`SELECT gapless.read_page('{}', '{""}', 100000, NULL, NULL, false, 100, 100000)`,
-		`SELECT gapless.append_rows(1, 1, '{old.1}', '{new}', '{""}', '{1}')`,
+		`SELECT gapless.append_batch(1, 1, '{old.1}', '{new}', '{""}', '{1}', NULL, NULL, NULL, NULL)`,
 		`SELECT gapless.upkeep_step('fold', NULL, 0, now())`,
 		`SELECT gapless.upkeep_step('rules', NULL, 100001, now() - interval '1 ms')`,
 	} {

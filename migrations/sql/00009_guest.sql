@@ -93,24 +93,6 @@ RETURN coalesce(octet_length(name) BETWEEN 1 AND 255
   AND name COLLATE "C" !~ E'^\\$|[\\u0001-\\u0020\\u007f-\\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000*,]', false);
 
 -- +goose StatementBegin
-CREATE OR REPLACE FUNCTION gapless.publish(
-  stream text, data text, key text DEFAULT NULL, sender text DEFAULT NULL, wake boolean DEFAULT true)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
-BEGIN
-  IF NOT gapless.is_stream_name(stream) THEN
-    RAISE invalid_parameter_value USING MESSAGE = format(
-      'gapless: bad stream name %s; use 1 to 255 bytes with no space, control character, ''*'' or '','', and no ''$'' at the start',
-      coalesce(to_json(left(stream, 64))::text, 'NULL'));
-  END IF;
-  PERFORM gapless.check_text('key', key COLLATE "C"), gapless.check_text('sender', sender COLLATE "C");
-  INSERT INTO gapless.outbox (stream, key, sender, data) VALUES (stream, key, sender, gapless.check_data(data COLLATE "C"));
-  IF wake IS NOT FALSE AND gapless.may_notify() THEN
-    PERFORM pg_notify('gapless', '');
-  END IF;
-END $$;
--- +goose StatementEnd
-
--- +goose StatementBegin
 CREATE OR REPLACE FUNCTION gapless.revoke(subject text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

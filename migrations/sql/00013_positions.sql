@@ -25,6 +25,8 @@ WHERE floor.one;
 
 -- True for the notice of an erase, whose data is {"ids":[…]} or {"through":…}. Null for an event.
 ALTER TABLE gapless.log ADD COLUMN notice boolean;
+-- True for the last event of its stream, and otherwise null.
+ALTER TABLE gapless.log ADD COLUMN final boolean;
 
 CREATE FUNCTION gapless.reached(name text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -79,6 +81,34 @@ BEGIN
   RETURN known;
 END $$;
 
+-- position_before returns the cursor that the first event at or after a time follows.
+-- It is null if the floor has passed that event.
+CREATE FUNCTION gapless.position_before(since bigint, OUT id bigint, OUT ts bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+  bounds gapless.bounds;
+  hi bigint;
+  middle bigint;
+BEGIN
+  SELECT * INTO STRICT bounds FROM gapless.bounds;
+  IF bounds.floor_id > 0 AND bounds.floor_ts >= since THEN
+    RETURN;
+  END IF;
+  id := gapless.last_before(since, bounds.floor_id, bounds.head_id);
+  -- An old hole has the time of its minute's end, so kept events from before the time may follow it.
+  hi := gapless.reached('thin');
+  WHILE id < hi LOOP
+    middle := hi - (hi - id) / 2;
+    IF (SELECT l.ts FROM gapless.log l WHERE l.id >= middle ORDER BY l.id LIMIT 1) < since THEN
+      id := middle;
+    ELSE
+      hi := middle - 1;
+    END IF;
+  END LOOP;
+  ts := gapless.ts_at(id);
+END $$;
+
 -- record_positions keeps the positions of rows that were just deleted.
 CREATE FUNCTION gapless.record_positions(ids bigint[], tss bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -129,24 +159,10 @@ BEGIN
   END IF;
 END $$;
 
--- append_events is gapless.append under a name that "gapless migrate finish" leaves working.
-CREATE PROCEDURE gapless.append_events(
-  writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
-  INOUT prev_id bigint DEFAULT NULL, INOUT prev_ts bigint DEFAULT NULL, INOUT ts bigint DEFAULT NULL,
-  INOUT taken_rows bigint[] DEFAULT NULL, INOUT taken_ids bigint[] DEFAULT NULL,
-  INOUT taken_tss bigint[] DEFAULT NULL, INOUT taken_digests bytea[] DEFAULT NULL)
-LANGUAGE plpgsql AS $$
-BEGIN
-  CALL gapless.begin_write();
-  SELECT * INTO prev_id, prev_ts, ts, taken_rows, taken_ids, taken_tss, taken_digests
-  FROM gapless.append_rows(writer, seq, streams, keys, senders, datas);
-  COMMIT;
-END $$;
-
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP ROUTINE gapless.append_events, gapless.require_finished, gapless.upgrade_finished, gapless.thin_positions, gapless.record_positions,
-  gapless.last_before, gapless.cursor_ts, gapless.minute_of, gapless.set_reached, gapless.reached;
+DROP ROUTINE gapless.require_finished, gapless.upgrade_finished, gapless.thin_positions, gapless.record_positions,
+  gapless.position_before, gapless.last_before, gapless.cursor_ts, gapless.minute_of, gapless.set_reached, gapless.reached;
 CREATE OR REPLACE VIEW gapless.bounds AS SELECT id AS head_id, ts AS head_ts, id AS floor_id, ts AS floor_ts FROM gapless.floor;
 DROP TABLE gapless.progress, gapless.positions;

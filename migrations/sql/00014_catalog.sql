@@ -22,6 +22,12 @@ CREATE TABLE gapless.catalog (
   due_at timestamptz
 ) WITH (fillfactor = 70, vacuum_truncate = false);
 CREATE INDEX ON gapless.catalog (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ON gapless.catalog (newest) WHERE newest IS NOT NULL;
+
+-- These two stand in for indexes on the log's final events and notices, which an upgrade would have to scan the log to build.
+CREATE TABLE gapless.ended (stream text COLLATE "C" PRIMARY KEY, id bigint NOT NULL) WITH (vacuum_truncate = false);
+CREATE TABLE gapless.notices (id bigint PRIMARY KEY, stream text COLLATE "C" NOT NULL) WITH (vacuum_truncate = false);
+CREATE INDEX ON gapless.notices (stream, (id + 0));
 
 -- The erases that have taken their turn, and are still deleting or were awaited.
 CREATE TABLE gapless.erasures (
@@ -44,6 +50,14 @@ CREATE VIEW gapless.erased_streams AS SELECT stream, through FROM gapless.erasur
 CREATE OR REPLACE VIEW gapless.events AS
 SELECT id, ts, stream, data, key, sender FROM gapless.log
 WHERE ts > 0 AND notice IS NULL AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = log.stream AND e.through >= log.id);
+
+-- newest_event returns the id of a stream's newest event, or no row. Postgres inlines it.
+CREATE FUNCTION gapless.newest_event(wanted text) RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
+  SELECT l.id FROM gapless.log l
+  WHERE l.ts > 0 AND l.stream = wanted AND l.notice IS NULL
+    AND l.id + 0 > coalesce((SELECT max(through) FROM gapless.erased_streams e WHERE e.stream = wanted), 0)
+  ORDER BY l.id + 0 DESC LIMIT 1
+$$;
 
 CREATE VIEW gapless.folded AS
 SELECT coalesce((SELECT reached FROM gapless.progress WHERE task = 'fold' ORDER BY reached DESC LIMIT 1), 0) AS through;
@@ -150,12 +164,12 @@ CREATE FUNCTION gapless.key_cutoff() RETURNS bigint LANGUAGE sql STABLE RETURN g
 CREATE FUNCTION gapless.key_hash(key text) RETURNS bytea LANGUAGE sql STABLE RETURN substr(sha256(convert_to(key, 'UTF8')), 1, 16);
 
 -- digest tells a repeated publish from another with the same key.
-CREATE FUNCTION gapless.digest(sender text, data text) RETURNS bytea LANGUAGE sql STABLE
-RETURN sha256(convert_to(coalesce(sender, '') || E'\n' || data, 'UTF8'));
+CREATE FUNCTION gapless.digest(sender text, data text, final boolean) RETURNS bytea LANGUAGE sql STABLE
+RETURN sha256(convert_to(coalesce(sender, '') || CASE WHEN final THEN E'\tfinal\n' ELSE E'\n' END || data, 'UTF8'));
 
 -- key_owner returns the event that a key belongs to, kept or removed. Postgres inlines it.
 CREATE FUNCTION gapless.key_owner(wanted_stream text, wanted_key text) RETURNS TABLE (id bigint, ts bigint, digest bytea) LANGUAGE sql STABLE AS $$
-  SELECT l.id, l.ts, gapless.digest(l.sender, l.data) FROM gapless.log l WHERE l.key = wanted_key AND l.stream = wanted_stream
+  SELECT l.id, l.ts, gapless.digest(l.sender, l.data, l.final) FROM gapless.log l WHERE l.key = wanted_key AND l.stream = wanted_stream
   UNION ALL
   SELECT r.id, r.ts, r.digest FROM gapless.removed_keys r
   WHERE (SELECT max(newest.ts) FROM gapless.removed_keys newest WHERE newest.ts > gapless.key_cutoff()) IS NOT NULL
@@ -173,54 +187,6 @@ BEGIN
     WHERE held.id <= (SELECT max(through) FROM gapless.erased_streams e WHERE e.stream = given.stream)));
 END $$;
 
-CREATE OR REPLACE FUNCTION gapless.append_rows(
-  writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
-  OUT prev_id bigint, OUT prev_ts bigint, OUT ts bigint,
-  OUT taken_rows bigint[], OUT taken_ids bigint[], OUT taken_tss bigint[], OUT taken_digests bytea[])
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-#variable_conflict use_variable
-DECLARE
-  receipt gapless.receipts;
-BEGIN
-  SELECT * INTO prev_id, prev_ts, ts FROM gapless.lock_head();
-
-  SELECT * INTO receipt FROM gapless.receipts r WHERE r.writer = writer AND r.seq >= seq ORDER BY r.seq LIMIT 1;
-  IF receipt.seq = seq THEN
-    prev_id := receipt.prev_id;
-    prev_ts := receipt.prev_ts;
-    ts := receipt.ts;
-    RETURN;
-  ELSIF receipt.seq > seq THEN
-    RAISE 'this append was delayed on its way, and its relay has moved on';
-  END IF;
-
-  IF EXISTS (SELECT FROM gapless.erased_streams) THEN
-    PERFORM gapless.free_erased_keys(streams, keys);
-  END IF;
-  SELECT array_agg(given.n), array_agg(held.id), array_agg(held.ts), array_agg(held.digest)
-  INTO taken_rows, taken_ids, taken_tss, taken_digests
-  FROM unnest(streams, keys) WITH ORDINALITY given(stream, key, n), gapless.key_owner(given.stream, given.key) held
-  WHERE given.key <> '';
-  IF taken_rows IS NOT NULL THEN
-    ts := NULL;
-    RETURN;
-  END IF;
-
-  INSERT INTO gapless.log (id, ts, stream, key, sender, data)
-  SELECT prev_id + given.n, ts, given.stream, nullif(given.key, ''), nullif(given.sender, ''), given.data
-  FROM unnest(streams, keys, senders, datas) WITH ORDINALITY given(stream, key, sender, data, n);
-
-  -- Looking from the newest down keeps this from walking over receipts that are already dead.
-  DELETE FROM gapless.receipts r WHERE r.writer = writer
-  AND r.seq = (SELECT last.seq FROM gapless.receipts last WHERE last.writer = writer ORDER BY last.seq DESC LIMIT 1);
-  IF NOT FOUND THEN
-    -- A relay's first append clears away those of relays that are long gone.
-    DELETE FROM gapless.receipts r WHERE r.ts < gapless.micros(now() - interval '1 day');
-  END IF;
-  INSERT INTO gapless.receipts VALUES (writer, seq, prev_id, prev_ts, ts);
-END $$;
-
 -- delete_rows is the one way in which rows leave the log. It returns how many were
 -- events. Rows that the floor is about to pass need neither their positions nor their keys.
 CREATE FUNCTION gapless.delete_rows(ids bigint[], keep_positions boolean, keep_keys boolean) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -231,11 +197,15 @@ DECLARE
 BEGIN
   WITH deleted AS (
     DELETE FROM gapless.log WHERE id = ANY (ids)
-    RETURNING id, ts, stream, key, notice, octet_length(data) AS bytes,
-      CASE WHEN keep_keys AND key IS NOT NULL AND ts > gapless.key_cutoff() THEN gapless.digest(sender, data) END AS digest
+    RETURNING id, ts, stream, key, notice, final, octet_length(data) AS bytes,
+      CASE WHEN keep_keys AND key IS NOT NULL AND ts > gapless.key_cutoff() THEN gapless.digest(sender, data, final) END AS digest
   ), keys AS (
     INSERT INTO gapless.removed_keys SELECT stream, gapless.key_hash(key), id, ts, digest FROM deleted WHERE digest IS NOT NULL
     ON CONFLICT (stream, key_hash) DO UPDATE SET id = excluded.id, ts = excluded.ts, digest = excluded.digest
+  ), reopened AS (
+    DELETE FROM gapless.ended WHERE stream = ANY (ARRAY(SELECT stream FROM deleted WHERE final)) AND id = ANY (ids)
+  ), unlisted AS (
+    DELETE FROM gapless.notices WHERE id = ANY (ARRAY(SELECT id FROM deleted WHERE notice))
   )
   SELECT * INTO gone FROM
     (SELECT array_agg(id) AS ids, array_agg(ts) AS tss, count(*) FILTER (WHERE notice IS NULL) AS total FROM deleted) whole,
@@ -329,8 +299,9 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
 DROP ROUTINE gapless.trim_log, gapless.begin_removal, gapless.raise_floor, gapless.delete_rows, gapless.free_erased_keys, gapless.key_owner,
-  gapless.digest, gapless.key_hash, gapless.key_cutoff, gapless.fold_log, gapless.count_events, gapless.list_streams, gapless.prefix_end;
+  gapless.digest, gapless.key_hash, gapless.key_cutoff, gapless.fold_log, gapless.count_events, gapless.list_streams, gapless.prefix_end,
+  gapless.newest_event;
 DROP VIEW gapless.streams, gapless.folded_streams, gapless.folded;
 CREATE OR REPLACE VIEW gapless.events AS SELECT id, ts, stream, data, key, sender FROM gapless.log;
 DROP VIEW gapless.erased_streams;
-DROP TABLE gapless.removed_keys, gapless.erasures, gapless.catalog;
+DROP TABLE gapless.removed_keys, gapless.erasures, gapless.notices, gapless.ended, gapless.catalog;

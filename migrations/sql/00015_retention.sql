@@ -25,6 +25,8 @@ CREATE TABLE gapless.rule_changes (ticket uuid PRIMARY KEY DEFAULT gen_random_uu
 CREATE TABLE gapless.losses (
   stream text COLLATE "C" PRIMARY KEY,
   through bigint NOT NULL,
+  -- The mark for readers of the latest events: the highest id that it lost while it had no newer event.
+  unreplaced bigint NOT NULL,
   rule text COLLATE "C" NOT NULL,
   emptied_at timestamptz
 ) WITH (fillfactor = 70, vacuum_truncate = false);
@@ -32,7 +34,8 @@ CREATE INDEX ON gapless.losses (emptied_at) WHERE emptied_at IS NOT NULL;
 
 -- The highest of each rule's marks, which spares a reader of all its streams a look at
 -- each. merged is the highest of those that were dropped, a day after their stream emptied.
-CREATE TABLE gapless.rule_losses (rule text COLLATE "C" PRIMARY KEY, through bigint NOT NULL, merged bigint NOT NULL DEFAULT 0);
+CREATE TABLE gapless.rule_losses (
+  rule text COLLATE "C" PRIMARY KEY, through bigint NOT NULL, unreplaced bigint NOT NULL, merged bigint NOT NULL DEFAULT 0);
 
 CREATE FUNCTION gapless.stem(pattern text) RETURNS text LANGUAGE sql IMMUTABLE RETURN rtrim(pattern, '*');
 CREATE FUNCTION gapless.is_prefix(rule text) RETURNS boolean LANGUAGE sql IMMUTABLE RETURN right(rule, 1) IN ('*', '');
@@ -167,10 +170,17 @@ BEGIN
   IF coalesce(cardinality(ids), 0) = 0 THEN
     RETURN;
   END IF;
-  INSERT INTO gapless.losses AS old (stream, through, rule) SELECT * FROM unnest(streams, throughs, rules)
-  ON CONFLICT (stream) DO UPDATE SET through = excluded.through, rule = excluded.rule, emptied_at = NULL WHERE excluded.through > old.through;
-  INSERT INTO gapless.rule_losses AS old (rule, through) SELECT rule, max(through) FROM unnest(rules, throughs) lost(rule, through) GROUP BY rule
-  ON CONFLICT (rule) DO UPDATE SET through = excluded.through WHERE excluded.through > old.through;
+  WITH lost AS MATERIALIZED (
+    SELECT stream, through, CASE WHEN (SELECT id FROM gapless.newest_event(stream)) > through THEN 0 ELSE through END AS unreplaced, rule
+    FROM unnest(streams, throughs, rules) given(stream, through, rule)
+  ), marked AS (
+    INSERT INTO gapless.losses AS old (stream, through, unreplaced, rule) SELECT * FROM lost
+    ON CONFLICT (stream) DO UPDATE SET through = greatest(old.through, excluded.through), unreplaced = greatest(old.unreplaced, excluded.unreplaced),
+      rule = CASE WHEN excluded.through > old.through THEN excluded.rule ELSE old.rule END, emptied_at = NULL
+  )
+  INSERT INTO gapless.rule_losses AS old (rule, through, unreplaced) SELECT rule, max(through), max(unreplaced) FROM lost GROUP BY rule
+  ON CONFLICT (rule) DO UPDATE SET through = greatest(old.through, excluded.through), unreplaced = greatest(old.unreplaced, excluded.unreplaced)
+  WHERE excluded.through > old.through OR excluded.unreplaced > old.unreplaced;
   PERFORM gapless.set_reached('removed', greatest(gapless.reached('removed'), (SELECT max(through) FROM unnest(throughs) through)));
   PERFORM gapless.delete_rows(ids, keep_positions => true, keep_keys => true);
 END $$;
@@ -283,20 +293,25 @@ BEGIN
 END $$;
 
 -- loss_after returns the highest id above lo that a matching stream may have lost to retention, and to which rule.
-CREATE FUNCTION gapless.loss_after(names text[], prefixes text[], lo bigint, OUT through bigint, OUT rule text) LANGUAGE plpgsql STABLE AS $$
+-- With latest, the loss of a replaced event does not count.
+CREATE FUNCTION gapless.loss_after(names text[], prefixes text[], lo bigint, latest boolean, OUT through bigint, OUT rule text)
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
   WITH recent AS MATERIALIZED (
-    SELECT r.*, gapless.stem(r.rule) AS stem, gapless.is_prefix(r.rule) AS is_prefix FROM gapless.rule_losses r WHERE r.through > lo
+    SELECT r.rule, mark.through, least(r.merged, mark.through) AS merged, gapless.stem(r.rule) AS stem, gapless.is_prefix(r.rule) AS is_prefix
+    FROM gapless.rule_losses r, LATERAL (SELECT CASE WHEN latest THEN r.unreplaced ELSE r.through END) mark(through) WHERE mark.through > lo
+  ), losses AS NOT MATERIALIZED (
+    SELECT l.stream, CASE WHEN latest THEN l.unreplaced ELSE l.through END AS through, l.rule FROM gapless.losses l
   )
   SELECT marks.through, marks.rule INTO through, rule FROM (
-    SELECT l.through, l.rule FROM gapless.losses l WHERE l.stream = ANY (names)
+    SELECT l.through, l.rule FROM losses l WHERE l.stream = ANY (names)
     UNION ALL
     -- Rules that lie within a prefix.
     SELECT r.through, r.rule FROM recent r WHERE r.stem ^@ ANY (prefixes)
     UNION ALL
     -- Prefixes that lie within a rule.
     SELECT highest.* FROM unnest(prefixes) prefix, LATERAL (
-      SELECT l.through, l.rule FROM gapless.losses l
+      SELECT l.through, l.rule FROM losses l
       WHERE EXISTS (SELECT FROM recent r WHERE r.is_prefix AND prefix ^@ r.stem AND prefix <> r.stem)
         AND l.stream >= prefix AND l.stream < gapless.prefix_end(prefix)
       ORDER BY l.through DESC LIMIT 1) highest

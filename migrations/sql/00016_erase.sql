@@ -66,8 +66,11 @@ DECLARE
   head record;
 BEGIN
   SELECT * INTO head FROM gapless.lock_head();
-  INSERT INTO gapless.log (id, ts, stream, data, notice)
-  SELECT head.head_id + n, head.next_ts, stream, data, true FROM unnest(streams, datas) WITH ORDINALITY given(stream, data, n);
+  WITH added AS (
+    INSERT INTO gapless.log (id, ts, stream, data, notice)
+    SELECT head.head_id + n, head.next_ts, stream, data, true FROM unnest(streams, datas) WITH ORDINALITY given(stream, data, n) RETURNING id, stream
+  )
+  INSERT INTO gapless.notices SELECT * FROM added;
 END $$;
 
 -- An event that retention or a trim has deleted may still wait in a slow reader's
@@ -169,6 +172,7 @@ BEGIN
     IF EXISTS (SELECT FROM gapless.log WHERE ts > 0 AND stream = wanted_stream AND id + 0 > hidden AND notice IS NULL)
        OR EXISTS (SELECT FROM gapless.losses WHERE stream = wanted_stream) THEN
       PERFORM gapless.append_notices(ARRAY[wanted_stream], ARRAY[format('{"through":%s}', job.through)]);
+      DELETE FROM gapless.ended WHERE stream = wanted_stream;
       job.scanned := hidden;
       job := gapless.continue_erasure(job, rows_at_once);
     ELSE
@@ -211,43 +215,6 @@ BEGIN
     PERFORM gapless.begin_erasure(request.key::uuid, request.id, request.stream, request.sender);
   END LOOP;
   SELECT b.head_id INTO head_id FROM gapless.bounds b;
-END $$;
-
--- outbox_move takes those of the given publishes that are still there. Each goes to
--- the log, is a duplicate, or is rejected. It returns the head before and after.
-CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id bigint, OUT head_id bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-  head record;
-BEGIN
-  SELECT * INTO head FROM gapless.lock_head();
-  prev_id := head.head_id;
-  IF EXISTS (SELECT FROM gapless.erased_streams) THEN
-    PERFORM gapless.free_erased_keys(array_agg(stream), array_agg(key)) FROM gapless.outbox WHERE seq = ANY (seqs);
-  END IF;
-  WITH moved AS (
-    DELETE FROM gapless.outbox WHERE seq = ANY (seqs) AND erase IS NULL RETURNING *
-  ), classified AS (
-    -- A key belongs to the event that has it, or else to its first row here.
-    SELECT moved.*,
-      moved.key IS NULL OR (held.id IS NULL AND moved.seq = first_value(moved.seq) OVER same_key) AS fresh,
-      CASE WHEN held.id IS NULL
-        THEN (moved.data, moved.sender) IS DISTINCT FROM (first_value(moved.data) OVER same_key, first_value(moved.sender) OVER same_key)
-        ELSE gapless.digest(moved.sender, moved.data) <> held.digest
-      END AS differs
-    FROM moved LEFT JOIN LATERAL gapless.key_owner(moved.stream, moved.key) held ON true
-    WINDOW same_key AS (PARTITION BY moved.stream, moved.key ORDER BY moved.seq)
-  ), stored AS (
-    INSERT INTO gapless.log (id, ts, stream, key, sender, data)
-    SELECT prev_id + row_number() OVER (ORDER BY seq), head.next_ts, stream, key, sender, data FROM classified WHERE fresh
-  ), refused AS (
-    -- Logical replication copies no sequence, so after a cutover the outbox numbers its rows from 1 again.
-    INSERT INTO gapless.rejected (seq, published_at, stream, key, sender, data)
-    SELECT greatest(seq, (SELECT max(seq) FROM gapless.rejected) + row_number() OVER (ORDER BY seq)), published_at, stream, key, sender, data
-    FROM classified WHERE differs AND NOT fresh
-  )
-  SELECT count(*), prev_id + count(*) FILTER (WHERE fresh) INTO taken, head_id FROM classified;
 END $$;
 
 -- outbox_take moves the first of the given rows that are all publishes or all erases.
@@ -297,6 +264,6 @@ END $$;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP ROUTINE gapless.drain_next, gapless.outbox_take, gapless.outbox_move, gapless.outbox_erase, gapless.begin_erasure, gapless.continue_erasures,
+DROP ROUTINE gapless.drain_next, gapless.outbox_take, gapless.outbox_erase, gapless.begin_erasure, gapless.continue_erasures,
   gapless.continue_erasure, gapless.erase_ids, gapless.append_notices, gapless.preview_erase, gapless.erase_progress, gapless.request_erase,
   gapless.unnoticed_erases, gapless.count_unnoticed_erase, gapless.erase, gapless.queue_erase, gapless.check_erase;

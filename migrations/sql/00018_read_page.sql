@@ -101,12 +101,14 @@ END $$;
 -- STABLE, it reads all of that in one snapshot, so that no removal can overtake it unnoticed.
 --
 -- Each kind of text comes joined, with its lengths, which is far cheaper than an array
--- of texts. notices and erased list the rows that are notices, and those to leave out.
+-- of texts. notices, finals and erased list the notices, the final events, and the rows to leave out.
 CREATE FUNCTION gapless.read_page(
   names text[], prefixes text[], after_id bigint, claimed_ts bigint, before_id bigint, backward boolean, max_rows int, max_bytes int,
+  latest boolean DEFAULT false,
   OUT head_id bigint, OUT head_ts bigint, OUT floor_id bigint, OUT floor_ts bigint, OUT after_ts bigint,
   OUT removed_id bigint, OUT lost_id bigint, OUT lost_ts bigint, OUT lost_rule text,
-  OUT next_id bigint, OUT next_ts bigint, OUT more boolean, OUT ids bigint[], OUT tss bigint[], OUT notices bigint[], OUT erased bigint[],
+  OUT next_id bigint, OUT next_ts bigint, OUT more boolean,
+  OUT ids bigint[], OUT tss bigint[], OUT notices bigint[], OUT finals bigint[], OUT erased bigint[],
   OUT stream_lengths int[], OUT sender_lengths int[], OUT data_lengths int[], OUT streams text, OUT senders text, OUT datas text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
@@ -119,9 +121,9 @@ DECLARE
   largest int;
   share int := max_bytes / max_rows;
   -- The commonest reads need no search: one index has their events in order.
-  whole_log CONSTANT boolean := NOT backward AND prefixes = '{""}';
+  whole_log CONSTANT boolean := NOT (backward OR latest) AND prefixes = '{""}';
   single CONSTANT boolean := cardinality(names) = 1 AND cardinality(prefixes) = 0;
-  one_stream CONSTANT boolean := NOT backward AND single;
+  one_stream CONSTANT boolean := NOT (backward OR latest) AND single;
 BEGIN
   IF pg_is_in_recovery() THEN
     -- A standby that lags would look like a rewound log.
@@ -140,7 +142,7 @@ BEGIN
     RETURN;
   END IF;
   IF removed_id > lo THEN
-    SELECT through, gapless.ts_at(through), rule INTO lost_id, lost_ts, lost_rule FROM gapless.loss_after(names, prefixes, lo);
+    SELECT through, gapless.ts_at(through), rule INTO lost_id, lost_ts, lost_rule FROM gapless.loss_after(names, prefixes, lo, latest);
   END IF;
   IF erasing AND single THEN
     lo := greatest(lo, (SELECT least(hi - 1, max(through)) FROM gapless.erased_streams WHERE stream = names[1] HAVING count(*) > 0));
@@ -148,20 +150,22 @@ BEGIN
 
   IF whole_log OR one_stream THEN
     next_id := hi;
+  ELSIF latest THEN
+    SELECT * INTO matches, next_id FROM gapless.find_latest(names, prefixes, lo, hi, max_rows);
   ELSE
     SELECT * INTO matches, next_id FROM gapless.find(names, prefixes, lo, hi, backward, max_rows);
   END IF;
   -- A running total of sizes would more than double the cost. So read on the hope that
   -- no event is over its share of the bytes, and if one is, read again what fits.
   LOOP
-    SELECT array_agg(id), array_agg(ts), array_agg(id) FILTER (WHERE notice),
+    SELECT array_agg(id), array_agg(ts), array_agg(id) FILTER (WHERE notice), array_agg(id) FILTER (WHERE final),
            array_agg(id) FILTER (WHERE erasing AND id <= (SELECT max(through) FROM gapless.erased_streams e WHERE e.stream = sized.stream)),
            array_agg(octet_length(stream)), array_agg(coalesce(octet_length(sender), 0)), array_agg(octet_length(data)), max(size),
            string_agg(stream, ''), string_agg(sender, ''), string_agg(data, '') FILTER (WHERE size <= share)
-    INTO ids, tss, notices, erased, stream_lengths, sender_lengths, data_lengths, largest, streams, senders, datas
+    INTO ids, tss, notices, finals, erased, stream_lengths, sender_lengths, data_lengths, largest, streams, senders, datas
     FROM (
       -- The size is an upper bound of an event's JSON. octet_length reads no large value.
-      SELECT id, ts, stream, sender, data, notice,
+      SELECT id, ts, stream, sender, data, notice, final,
              octet_length(data) + 2 * (octet_length(stream) + coalesce(octet_length(sender), 0)) + 84 AS size
       FROM (
         -- Only one of these yields rows.
