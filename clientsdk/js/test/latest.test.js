@@ -111,7 +111,8 @@ test("a slow read neither replaces a newer event nor brings back an erased one",
   await send(...["a", "b", "c", "d"].map((stream, i) => erased(stream, 15 + i, { ids: [11 + i] })));
   const slow = await next("HISTORY");
   await send(event("a", 20), erased("b", 21, { ids: [2] }), erased("c", 22, { through: 3 }), event("d", 23));
-  await send(event("d", 24), erased("d", 25, { ids: [24] }));
+  await send(event("d", 24));
+  await send(erased("d", 25, { ids: [24] }));
   await answer(slow, event("a", 1), event("b", 2), event("c", 3), event("d", 4));
   shows("repairing", { a: 20 });
   const again = await next("HISTORY");
