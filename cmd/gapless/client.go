@@ -76,8 +76,10 @@ func callWithTimeout[T any](ctx context.Context, f timeoutFlag, call func(contex
 type selection struct {
 	Patterns []string         `arg:"" name:"pattern" help:"A stream name, a prefix such as 'chat.*', or '*' for all. Quote the star."`
 	After    *protocol.Cursor `placeholder:"CURSOR" help:"Only events after this id, or id-ts."`
+	Since    *moment          `placeholder:"TIME" help:"Only events from this time on: 90m, 7d, 09:00, \"2026-12-29 09:00\" or RFC 3339."`
 	Count    *int64           `placeholder:"N" help:"Exit after this many events."`
 
+	Latest      bool `help:"Of the stored events, print only the newest of each stream."`
 	SkipRemoved bool `help:"Carry on past events that retention has removed after the cursor."`
 	Notices     bool `help:"Also print the notices of erases, which have ids or through in place of data."`
 }
@@ -88,6 +90,9 @@ func (s selection) check() error {
 	}
 	if s.Count != nil && *s.Count < 0 {
 		return usagef("--count is %d; give 0 or more", *s.Count)
+	}
+	if s.Since != nil && time.Until(s.Since.Time) > 0 {
+		notef("warning: --since is in the future (%s), and counts as now", s.Since.Format(time.RFC3339))
 	}
 	return nil
 }

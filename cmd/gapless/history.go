@@ -21,6 +21,8 @@ func (*historyCmd) Help() string {
 	return `Examples:
 
   gapless history 'orders.*' > orders.jsonl
+  gapless history 'alerts.*' --since 09:00
+  gapless history 'order.*' --latest
   gapless history chat.general --reverse --count 10`
 }
 
@@ -28,7 +30,15 @@ func (c *historyCmd) Run(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	query := clientsdk.Query{Patterns: c.Patterns, After: c.After, Reverse: c.Reverse, Limit: protocol.MaxPageEvents, SkipRemoved: c.SkipRemoved}
+	if c.Latest && (c.Before != nil || c.Reverse) {
+		return usagef("--latest does not go with --before or --reverse; drop those, or --latest")
+	}
+	query := clientsdk.Query{
+		Patterns: c.Patterns, After: c.After, Reverse: c.Reverse, Latest: c.Latest, Limit: protocol.MaxPageEvents, SkipRemoved: c.SkipRemoved,
+	}
+	if c.Since != nil {
+		query.Since = c.Since.Time
+	}
 	if c.Before != nil {
 		query.Before = max(c.Before.ID, 1) // to the client, 0 means no bound
 	}

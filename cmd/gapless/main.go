@@ -38,10 +38,11 @@ type commands struct {
 
 // Scripts rely on these exit codes.
 const (
-	exitOK      = 0
-	exitFailure = 1
-	exitUsage   = 2
-	exitCursor  = 3
+	exitOK       = 0
+	exitFailure  = 1
+	exitUsage    = 2
+	exitCursor   = 3
+	exitConflict = 4
 )
 
 // A usageError is a mistake on the command line that only Run can see.
@@ -127,6 +128,8 @@ func exitCode(err error) int {
 		return exitUsage
 	case errors.Is(err, protocol.CodeCursorExpired), errors.Is(err, protocol.CodeCursorInvalid):
 		return exitCursor
+	case errors.Is(err, protocol.CodeConflict):
+		return exitConflict
 	}
 	return exitFailure
 }

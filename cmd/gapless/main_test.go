@@ -28,7 +28,7 @@ func TestVariablesStandInForFlags(t *testing.T) {
 	t.Setenv("GAPLESS_FROM", "")
 	t.Setenv("GAPLESS_BEFORE", "bad, but only history reads it")
 	sub := parse(t, "sub", "a", "--token", "t").Sub
-	if sub.CursorFile != "from the variable" || sub.Token != "t" || sub.After.String() != "4-5" || *sub.Last != 7 || sub.From != "now" {
+	if sub.CursorFile != "from the variable" || sub.Token != "t" || sub.After.String() != "4-5" || *sub.Last != 7 || sub.From != nil {
 		t.Errorf("got %+v", sub)
 	}
 }

@@ -21,10 +21,15 @@ const (
 	signalGracePeriod = 5 * time.Second
 )
 
+// A sentEvent awaits its answer. One with only counted set stands for no event: that
+// channel gets the last receipt once all that was sent before it has been counted.
 type sentEvent struct {
 	*clientsdk.Pending
-	line int
+	line    int
+	counted chan<- clientsdk.Receipt
 }
+
+var errNoFinalEvent = errors.New("the input is empty, so the stream was not ended; give --final an event")
 
 // publishAll sends values until the first failure, and then still waits for the
 // answers to all that it has sent, so that the counts are accurate.
@@ -46,6 +51,10 @@ func (c *pubCmd) publishAll(ctx context.Context, client *clientsdk.Client, value
 	progress := stderr.track("published", c.Data == nil && !isTerminal(os.Stdin))
 	defer progress.stop()
 	for event := range sent {
+		if event.counted != nil {
+			event.counted <- result.last
+			continue
+		}
 		receipt, err := callWithTimeout(waitCtx, c.timeoutFlag, event.Wait)
 		result.add(receipt, err)
 		if err == nil {
@@ -65,7 +74,7 @@ func (c *pubCmd) publishAll(ctx context.Context, client *clientsdk.Client, value
 }
 
 func (c *pubCmd) send(ctx context.Context, client *clientsdk.Client, values iter.Seq2[input.Value, error], sent chan<- sentEvent) error {
-	reads := readAhead(ctx, values)
+	reads := readAhead(ctx, c.markFinal(values))
 	for n := 1; ; n++ {
 		select {
 		case <-ctx.Done():
@@ -74,29 +83,75 @@ func (c *pubCmd) send(ctx context.Context, client *clientsdk.Client, values iter
 			if !ok || read.err != nil {
 				return cmp.Or(ctx.Err(), read.err)
 			}
-			pending, err := client.PublishAsync(ctx, c.Stream, read.Data, c.options(n)...)
+			options := append(c.options(n), c.conditions(n, read.final, sent)...)
+			pending, err := client.PublishAsync(ctx, c.Stream, read.Data, options...)
 			if err != nil {
 				return atLine(read.Line, err)
 			}
-			sent <- sentEvent{pending, read.Line}
+			sent <- sentEvent{Pending: pending, line: read.Line}
 		}
 	}
 }
 
+// conditions returns --expect and --final for the nth event. With either, it first waits for
+// the answers so far. A failure among them stops the sending, so it leaves the stream open.
+func (c *pubCmd) conditions(n int, final bool, sent chan<- sentEvent) (options []clientsdk.PublishOption) {
+	if c.Expect == nil && !final {
+		return nil
+	}
+	counted := make(chan clientsdk.Receipt)
+	sent <- sentEvent{counted: counted}
+	newest := (<-counted).ID
+	if c.Expect != nil {
+		if n == 1 {
+			newest = int64(*c.Expect)
+		}
+		options = append(options, clientsdk.Expect(newest))
+	}
+	if final {
+		options = append(options, clientsdk.Final())
+	}
+	return options
+}
+
 type readResult struct {
 	input.Value
-	err error
+	final bool
+	err   error
+}
+
+// markFinal marks the last value if there is --final. To know which that is, it holds
+// each back until the next has been read. Input that ends in an error has no last value.
+func (c *pubCmd) markFinal(values iter.Seq2[input.Value, error]) iter.Seq[readResult] {
+	return func(yield func(readResult) bool) {
+		var held *input.Value
+		for value, err := range values {
+			if held != nil && !yield(readResult{Value: *held}) {
+				return
+			}
+			if c.Final && err == nil {
+				held = &value
+			} else if !yield(readResult{Value: value, err: err}) || err != nil {
+				return
+			}
+		}
+		if held != nil {
+			yield(readResult{Value: *held, final: true})
+		} else if c.Final {
+			yield(readResult{err: errNoFinalEvent})
+		}
+	}
 }
 
 // readAhead reads on a goroutine that nobody waits for, because a read from
 // standard input cannot be interrupted.
-func readAhead(ctx context.Context, values iter.Seq2[input.Value, error]) <-chan readResult {
+func readAhead(ctx context.Context, values iter.Seq[readResult]) <-chan readResult {
 	reads := make(chan readResult, 16)
 	go func() {
 		defer close(reads)
-		for value, err := range values {
+		for read := range values {
 			select {
-			case reads <- readResult{value, err}:
+			case reads <- read:
 			case <-ctx.Done():
 				return
 			}

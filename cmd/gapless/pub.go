@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/gapless-relay/gapless/clientsdk"
 	"github.com/gapless-relay/gapless/internal/input"
@@ -15,10 +16,24 @@ type pubCmd struct {
 	Stream string  `arg:"" help:"The stream to publish to."`
 	Data   *string `arg:"" optional:"" help:"One event's data. Without it, each line of standard input is an event."`
 	clientFlags
-	Key       *string `help:"Store nothing twice when run again. Events from standard input get KEY:1, KEY:2 and so on."`
-	Ephemeral bool    `help:"Deliver to those subscribed now, and store nothing."`
-	Text      bool    `help:"Take plain text, not JSON, and publish it as strings."`
+	Key       *string     `help:"Store nothing twice when run again. Events from standard input get KEY:1, KEY:2 and so on."`
+	Ephemeral bool        `help:"Deliver to those subscribed now, and store nothing."`
+	Expect    *expectedID `placeholder:"ID" help:"Store only if the stream's newest event has this id, or for 0, if it has none. Each later event from standard input expects the one before it."`
+	Final     bool        `help:"End the stream with this event, or with the last from standard input."`
+	Text      bool        `help:"Take plain text, not JSON, and publish it as strings."`
 	timeoutFlag
+}
+
+// An expectedID is decimal. Kong's own integers would read 010 as 8.
+type expectedID int64
+
+func (e *expectedID) UnmarshalText(text []byte) error {
+	id, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 63)
+	if err != nil {
+		return fmt.Errorf("%q is not an id; give that of the stream's newest event, or 0 for an empty stream", text)
+	}
+	*e = expectedID(id)
+	return nil
 }
 
 func (*pubCmd) Help() string {
@@ -26,7 +41,8 @@ func (*pubCmd) Help() string {
 
   gapless pub orders.eu '{"id": 7}'
   go test -json ./... | gapless pub ci.tests
-  gapless pub logs.app --text --key monday < monday.log`
+  gapless pub logs.app --text --key monday < monday.log
+  gapless pub run.7 '"done"' --expect 41 --final`
 }
 
 func (c *pubCmd) Run(ctx context.Context) error {
@@ -57,6 +73,9 @@ func (c *pubCmd) Run(ctx context.Context) error {
 }
 
 func (c *pubCmd) check() error {
+	if c.Ephemeral && (c.Expect != nil || c.Final) {
+		return usagef("an ephemeral event is not stored, so it cannot have --expect or --final; drop those, or --ephemeral")
+	}
 	if err := protocol.CheckStream(c.Stream); err != nil || c.Key == nil {
 		return err
 	}

@@ -16,16 +16,18 @@ type subCmd struct {
 	clientFlags
 	selection
 	Last       *int       `placeholder:"N" help:"Start with the newest N events, at most 1000."`
-	From       string     `enum:"now,earliest" default:"now" help:"Start now, or at the earliest event that is kept."`
+	From       *string    `enum:"now,earliest" placeholder:"now|earliest" help:"Start now, or at the earliest event that is kept. The default is now, and with --latest, earliest."`
 	CursorFile cursorFile `placeholder:"PATH" help:"Keep the position in this file, and resume from it if it exists."`
 }
 
 func (*subCmd) Help() string {
-	return `The first of these that is there sets the start: the cursor file, --after, --last, --from.
+	return `The first of these that is there sets the start: the cursor file, --after, --since, --last, --from.
+On one stream, it exits when that has ended.
 
 Examples:
 
   gapless sub 'chat.*' --last 20
+  gapless sub 'order.*' --latest
   gapless sub 'orders.*' --from earliest --cursor-file orders.cursor >> orders.jsonl`
 }
 
@@ -36,8 +38,14 @@ func (c *subCmd) Run(ctx context.Context) error {
 	if c.Last != nil && (*c.Last < 0 || *c.Last > protocol.MaxPageEvents) {
 		return usagef("--last is %d; give 0 to %d, or use --from earliest", *c.Last, protocol.MaxPageEvents)
 	}
+	if c.Last != nil && c.Latest {
+		return usagef("--latest does not go with --last; drop one of the two")
+	}
 	err := c.subscribe(ctx)
 	switch {
+	case errors.Is(err, errStreamEnded):
+		notef("%s has ended", c.Patterns[0])
+		return nil
 	case errors.Is(err, context.Canceled), errors.Is(err, errInterrupted):
 		return nil // a signal is the usual end
 	case exitCode(err) == exitCursor && c.CursorFile != "":
@@ -61,9 +69,11 @@ func (c *subCmd) start() (clientsdk.Start, error) {
 	switch {
 	case after != nil:
 		return clientsdk.After(*after), nil
+	case c.Since != nil:
+		return clientsdk.Since(c.Since.Time), nil
 	case c.Last != nil:
 		return clientsdk.Last(*c.Last), nil
-	case c.From == protocol.FromEarliest:
+	case c.From == nil && c.Latest, c.From != nil && *c.From == protocol.FromEarliest:
 		return clientsdk.Earliest(), nil
 	}
 	return clientsdk.Now(), nil
@@ -76,6 +86,9 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	}
 	if c.SkipRemoved {
 		start = start.SkipRemoved()
+	}
+	if c.Latest {
+		start = start.Latest()
 	}
 	client, err := c.dial(ctx)
 	if err != nil {
@@ -94,7 +107,20 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if c.countReached(0) {
 		return nil
 	}
-	return w.run(ctx, c.countReached)
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	if c.isOneStream() {
+		w.endsAtFinal = true
+		go func(start protocol.Cursor) {
+			if endedBy(ctx, client, c.Patterns[0], start) {
+				end(errStreamEnded)
+			}
+		}(sub.Cursor())
+	}
+	if err = w.run(ctx, c.countReached); errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errStreamEnded) {
+		return errStreamEnded
+	}
+	return err
 }
 
 // commitInterval is how often the cursor is saved while events arrive without a
@@ -109,6 +135,7 @@ type subscriptionWriter struct {
 	out              printer
 	file             cursorFile
 	notices          bool // whether to print those of erases
+	endsAtFinal      bool
 	saved            *protocol.Cursor
 	savedFirstReplay bool
 	lastCommit       time.Time
@@ -142,6 +169,8 @@ func (w *subscriptionWriter) run(ctx context.Context, done func(printed int64) b
 		}
 		if failure != nil {
 			return failure // the output may lack events, so the cursor must stay
+		} else if event.Final && w.endsAtFinal {
+			return cmp.Or(w.commit(), errStreamEnded)
 		} else if err != nil || done(w.out.printed) {
 			return cmp.Or(w.commit(), err)
 		}
