@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing/synctest"
@@ -57,7 +58,9 @@ type step struct {
 
 type subscribeStep struct {
 	After       *clientsdk.Cursor
+	Since       *int64
 	Last        *int
+	Latest      bool
 	From        string
 	SkipRemoved bool `json:"skip_removed"`
 	FirstReplay bool `json:"first_replay"`
@@ -66,7 +69,9 @@ type subscribeStep struct {
 type historyStep struct {
 	Name        string
 	After       *clientsdk.Cursor
+	Since       *int64
 	Reverse     bool
+	Latest      bool
 	SkipRemoved bool `json:"skip_removed"`
 }
 
@@ -85,12 +90,15 @@ type publishStep struct {
 	Data      any
 	Bytes     int
 	Ephemeral bool
+	Expect    *int64
+	Final     bool
 }
 
 type resultStep struct {
 	Name, Error string
 	ID          int64
 	Duplicate   bool
+	Newest      *int64
 }
 
 func (p *player) play(s step) {
@@ -156,10 +164,7 @@ func (p *player) playApplication(s step) bool {
 	case s.Refresh != "":
 		p.call(s.Refresh, func(c *clientsdk.Client) error { return c.RefreshToken(p.t.Context()) })
 	case s.Result != nil:
-		receipt, err := p.receipts[s.Result.Name]()
-		if got := (resultStep{s.Result.Name, codeOf(err), receipt.ID, receipt.Duplicate}); got != *s.Result {
-			p.t.Fatalf("got %+v (%v), want %+v", got, err, *s.Result)
-		}
+		p.result(*s.Result)
 	case s.Take != nil:
 		p.take(s.Take)
 	case s.TakeRange != nil:
@@ -176,6 +181,17 @@ func (p *player) playApplication(s step) bool {
 		return false
 	}
 	return true
+}
+
+func (p *player) result(want resultStep) {
+	receipt, err := p.receipts[want.Name]()
+	got := resultStep{Name: want.Name, Error: codeOf(err), ID: receipt.ID, Duplicate: receipt.Duplicate}
+	if refusal, ok := errors.AsType[*clientsdk.Error](err); ok {
+		got.Newest = refusal.Newest
+	}
+	if !reflect.DeepEqual(got, want) {
+		p.t.Fatalf("got %+v (%v), want %+v", got, err, want)
+	}
 }
 
 func (p *player) send(frames []object) {
@@ -214,10 +230,17 @@ func (p *player) subscribe(s *subscribeStep) {
 	switch {
 	case s.After != nil:
 		from = clientsdk.After(*s.After)
+	case s.Since != nil:
+		from = clientsdk.Since(time.UnixMicro(*s.Since))
 	case s.Last != nil:
 		from = clientsdk.Last(*s.Last)
 	case s.From == "earliest":
 		from = clientsdk.Earliest()
+	case s.From == "" && s.Latest:
+		from = clientsdk.Latest()
+	}
+	if s.Latest {
+		from = from.Latest()
 	}
 	if s.SkipRemoved {
 		from = from.SkipRemoved()
@@ -245,6 +268,12 @@ func (p *player) publish(s *publishStep) {
 	if s.Ephemeral {
 		options = append(options, clientsdk.Ephemeral())
 	}
+	if s.Expect != nil {
+		options = append(options, clientsdk.Expect(*s.Expect))
+	}
+	if s.Final {
+		options = append(options, clientsdk.Final())
+	}
 	if s.Bytes > 0 {
 		s.Data = padding(s.Bytes)
 	}
@@ -262,14 +291,17 @@ func (p *player) call(name string, call func(*clientsdk.Client) error) {
 
 func (p *player) history(client *clientsdk.Client, s *historyStep) error {
 	query := clientsdk.Query{
-		Patterns: []string{"a"}, After: s.After, Reverse: s.Reverse, SkipRemoved: s.SkipRemoved,
+		Patterns: []string{"a"}, After: s.After, Reverse: s.Reverse, Latest: s.Latest, SkipRemoved: s.SkipRemoved,
 		OnErased: func(e clientsdk.Erasure) { p.hear("%s", describe(e)) }, OnSkipped: func() { p.hear("skipped") },
+	}
+	if s.Since != nil {
+		query.Since = time.UnixMicro(*s.Since)
 	}
 	for event, err := range client.HistoryEvents(p.t.Context(), query) {
 		if err != nil {
 			return err
 		}
-		p.hear("%d", event.ID)
+		p.hearEvent(event)
 	}
 	return nil
 }
@@ -296,6 +328,14 @@ func (p *player) hear(format string, args ...any) {
 	p.heard = append(p.heard, fmt.Sprintf(format, args...))
 }
 
+func (p *player) hearEvent(e clientsdk.Event) {
+	if e.Final {
+		p.hear("%d final", e.ID)
+	} else {
+		p.hear("%d", e.ID)
+	}
+}
+
 func describe(e clientsdk.Erasure) string {
 	if e.Through > 0 {
 		return fmt.Sprintf("%d erased through %d", e.ID, e.Through)
@@ -312,7 +352,7 @@ func (p *player) take(want []int64) {
 		if data := string(event.Data); data != fmt.Sprint(event.ID) && data != `"`+padding(len(data))+`"` {
 			p.t.Fatalf("event %d holds %.100s", event.ID, data)
 		}
-		p.hear("%d", event.ID)
+		p.hearEvent(event)
 		if got = append(got, event.ID); len(got) == len(want) {
 			break
 		}

@@ -14,6 +14,7 @@ const padding = (bytes = 0) => "x".repeat(Math.max(bytes - 2, 0));
 const span = (first, last) => Array.from({ length: last - first + 1 }, (_, i) => first + i);
 const isVariable = (value) => typeof value === "string" && value.startsWith("$");
 const describe = ({ id, ids, through }) => `${id} erased ${through ? `through ${through}` : ids.join(" ")}`;
+const describeEvent = ({ id, final }) => (final ? `${id} final` : `${id}`);
 
 function codeOf(error) {
   if (!error) return "";
@@ -154,7 +155,7 @@ class Player {
     const onSkipped = () => this.#heard.push("skipped");
     const read = async () => {
       const events = this.#client.historyEvents("a", { ...bounds, skipRemoved, onErased, onSkipped });
-      for await (const { id } of events) this.#heard.push(`${id}`);
+      for await (const event of events) this.#heard.push(describeEvent(event));
     };
     this.#receipts[name] = track(read());
   }
@@ -171,27 +172,27 @@ class Player {
     this.#receipts[name] = track(listStreams(this.#client, "*", options).then(hear));
   }
 
-  publish({ name, data, bytes, key, ephemeral }) {
-    this.#receipts[name] = track(this.#client.publish("a", bytes ? padding(bytes) : data, { key, ephemeral }));
+  publish({ name, data, bytes, ...options }) {
+    this.#receipts[name] = track(this.#client.publish("a", bytes ? padding(bytes) : data, options));
   }
 
   refresh(name) {
     this.#receipts[name] = track(this.#client.refreshToken());
   }
 
-  async result({ name, id = 0, duplicate = false, error = "" }) {
+  async result({ name, id = 0, duplicate = false, error = "", newest }) {
     const outcome = this.#receipts[name];
     await this.#world.waitFor("a call to end", () => outcome.done);
     const got = [outcome.value?.id ?? 0, outcome.value?.duplicate ?? false, codeOf(outcome.error)];
-    assert.deepEqual(got, [id, duplicate, error]);
+    assert.deepEqual([...got, outcome.error?.newest], [id, duplicate, error, newest]);
   }
 
   async take(ids) {
     const got = [];
     const loop = async () => {
-      for await (const { id, data } of this.#subscribing.value) {
+      for await (const { id, data, final } of this.#subscribing.value) {
         assert.ok(data === id || /^x*$/.test(data), `event ${id} holds ${data}`);
-        this.#heard.push(`${id}`);
+        this.#heard.push(describeEvent({ id, final }));
         if (got.push(id) === ids.length) break;
       }
     };
