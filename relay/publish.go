@@ -22,8 +22,11 @@ func PublishTx(ctx context.Context, tx pgx.Tx, stream string, data any, options 
 	for _, option := range options {
 		option(&p)
 	}
-	_, err = tx.Exec(ctx, `SELECT gapless.publish($1::text, $2::text, key => $3::text, sender => nullif($4::text, ''), wake => $5::boolean)`,
-		stream, string(text), p.key, p.sender, p.wake)
+	arguments := `$1::text, $2::text, key => $3::text, sender => nullif($4::text, ''), wake => $5::boolean`
+	if p.final {
+		arguments += `, final => true` // named only now, so that other publishes work before the schema is upgraded
+	}
+	_, err = tx.Exec(ctx, `SELECT gapless.publish(`+arguments+`)`, stream, string(text), p.key, p.sender, p.wake)
 	return err
 }
 
@@ -34,6 +37,7 @@ type publish struct {
 	key    *string
 	sender string
 	wake   bool
+	final  bool
 }
 
 // WithKey makes the event safe to publish again: a repeat with this key on this stream stores nothing.
@@ -41,6 +45,10 @@ func WithKey(key string) PublishOption { return func(p *publish) { p.key = &key 
 
 // WithSender sets the event's "from". An empty subject, as a visitor has, sets none.
 func WithSender(subject string) PublishOption { return func(p *publish) { p.sender = subject } }
+
+// Final makes the event its stream's last. While it is kept, a later one from
+// [PublishTx] goes to the table gapless.rejected, and clients get stream_ended.
+func Final() PublishOption { return func(p *publish) { p.final = true } }
 
 // NoWake leaves the event for a relay's next poll, up to 400 ms later. Commits that
 // wake relays take turns across the whole server, and cannot be prepared transactions.

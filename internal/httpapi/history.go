@@ -15,7 +15,10 @@ const pageBytes = 256 << 10
 func (a *API) History(w http.ResponseWriter, r *http.Request) {
 	a.serveRequest(w, r, pageBytes, func(w http.ResponseWriter, s *session.Session) error {
 		p := readParams(r)
-		streams, q := p.streams(), protocol.Query{After: p.cursor(p.text("after")), Reverse: p.flag("reverse"), SkipRemoved: p.flag("skip_removed")}
+		streams, q := p.streams(), protocol.Query{
+			After: p.cursor(p.text("after")), Since: p.time("since"),
+			Reverse: p.flag("reverse"), SkipRemoved: p.flag("skip_removed"), Latest: p.flag("latest"),
+		}
 		// "before" takes a whole cursor too, since that is what "next" is.
 		if before := p.cursor(p.text("before")); before != nil {
 			q.Before = &before.ID

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -49,9 +50,27 @@ func (p *params) cursor(text string) *protocol.Cursor {
 	if text == "" {
 		return nil
 	}
-	cursor, err := protocol.ParseCursor(text)
+	cursor, err := protocol.ParseCursor(strings.TrimSuffix(text, endedSuffix))
 	p.err = cmp.Or(p.err, err)
 	return &cursor
+}
+
+// time reads RFC 3339, and returns the first microsecond since the Unix epoch that is not before it.
+func (p *params) time(name string) *int64 {
+	text := p.text(name)
+	if text == "" {
+		return nil
+	}
+	// The RFC allows lower case, and a space for the T. Any other space was a "+" that was not percent-encoded.
+	normal := strings.ToUpper(text)
+	if date, clock, _ := strings.Cut(normal, " "); len(date) == len(time.DateOnly) {
+		normal = date + "T" + clock
+	}
+	at, err := time.Parse(time.RFC3339, strings.Replace(normal, " ", "+", 1))
+	if err != nil {
+		p.fail("%q is %.48q; give a date, a time and a zone, as in 2026-12-25T09:00:00Z or 2026-12-25T10:00:00.5+01:00", name, text)
+	}
+	return new(max(0, at.Add(time.Microsecond-time.Nanosecond).UnixMicro()))
 }
 
 func (p *params) number(name string, least, most int64) *int64 {

@@ -37,11 +37,18 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 	waits, cancel := context.WithCancel(s.Context())
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
-	if err := subscribe(waits, r, s); err != nil {
+	end, err := subscribe(waits, r, s)
+	if err != nil {
 		a.refuseStream(w, r, err)
 		return
 	}
+	if end.told {
+		w.Header().Set("Cache-Control", "no-store")
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
 	out := a.openStream(w)
+	out.ending = end
 	if r.Method != http.MethodHead {
 		id := cryptorand.Text()[:12]
 		w.Header().Set("Gapless-Conn", id)
@@ -49,28 +56,33 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func subscribe(ctx context.Context, r *http.Request, s *session.Session) error {
+func subscribe(ctx context.Context, r *http.Request, s *session.Session) (ending, error) {
 	if _, err := s.Authenticate(ctx, transport.Credentials(r)); err != nil {
-		return err
+		return ending{}, err
 	}
 	p := readParams(r)
 	streams, from := p.streams(), p.text("from")
+	// event-source-polyfill resumes by adding lastEventId to its first URL.
+	lastEventID := cmp.Or(r.Header.Get("Last-Event-ID"), p.text("lastEventId"))
 	request := fanout.Request{
 		ID: 1, Overflow: fanout.Repair, AsOf: time.Now(),
-		// event-source-polyfill resumes by adding lastEventId to its first URL.
-		After: p.cursor(cmp.Or(r.Header.Get("Last-Event-ID"), p.text("lastEventId"), p.text("after"))),
-		Last:  p.number("last", 0, protocol.MaxPageEvents),
+		After: p.cursor(cmp.Or(lastEventID, p.text("after"))), Since: p.time("since"),
+		Last: p.number("last", 0, protocol.MaxPageEvents), Latest: p.flag("latest"),
 		// PROGRESS becomes a position, which every client understands.
 		Progress: true, Removal: p.hasFeature(protocol.FeatureRemoval), SkipRemoved: p.flag("skip_removed"),
 	}
 	// An EventSource cannot change its URL, so one that asked for what is kept still does when it resumes.
-	if p.text("after") == "" {
-		request.SkipUntilSynced = request.Last == nil && from == protocol.FromEarliest || request.Last != nil && *request.Last > 0
+	if p.text("after") == "" && request.Since == nil {
+		request.SkipUntilSynced = request.Last == nil && session.StartsAtEarliest(from, request.Latest) || request.Last != nil && *request.Last > 0
 	}
 	if p.err != nil {
-		return p.err
+		return ending{}, p.err
+	} else if err := s.Subscribe(ctx, streams, from, request); err != nil {
+		return ending{}, err
 	}
-	return s.Subscribe(ctx, streams, from, request)
+	end, err := findEnding(ctx, s, streams)
+	end.told = end.finalID != 0 && strings.HasSuffix(lastEventID, endedSuffix) && end.finalID <= request.After.ID
+	return end, err
 }
 
 // refuseStream answers 200 where it can, because an EventSource cannot read any
@@ -147,12 +159,16 @@ func (o *stream) deliver(ctx context.Context, s *session.Session) (ended, err er
 	}
 	o.pending = append(batch.Buffer(), o.pending...)
 	ended = cmp.Or(o.encode(&batch), batch.Ended)
-	return ended, batch.Write(func() error {
+	err = batch.Write(func() error {
 		if batch.Large != nil {
 			return o.flush(batch.Large, []byte("\n\n"))
 		}
 		return o.flush()
 	})
+	if errors.Is(ended, errStreamEnded) {
+		o.endForGood() // only now, since the final event may be the large one
+	}
+	return ended, err
 }
 
 // encode leaves out a large event's JSON. It returns why the subscription has ended, if it has.
@@ -178,6 +194,9 @@ func (o *stream) encode(batch *session.Batch) error {
 			o.skipped(d.Frame.Cursor())
 		case d.Frame.Type == protocol.TypeSubscribed || d.Frame.Cursor() != o.cursor:
 			o.position(d.Frame.Cursor())
+		}
+		if o.ending.reachedWith(d) {
+			return errStreamEnded
 		}
 	}
 	return nil

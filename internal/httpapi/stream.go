@@ -33,6 +33,7 @@ type stream struct {
 	pending []byte
 	// cursor is the position that the client has been sent.
 	cursor protocol.Cursor
+	ending ending
 
 	mu sync.Mutex
 	// endAt, once set, is when the last write must be done. Guarded by mu.

@@ -35,6 +35,7 @@ const (
 	CloseLimit        Close = "limit"
 	CloseCursor       Close = "cursor"
 	CloseMemory       Close = "memory"
+	CloseEnded        Close = "ended"
 )
 
 // A Refusal is why a connection or a request was refused.
@@ -81,7 +82,7 @@ func NewRecorder() *Recorder {
 	}
 	shared := []Close{CloseClient, CloseStopping, CloseUnauthorized, CloseRevoked, CloseStalled, CloseRewound, CloseUnavailable, CloseMemory}
 	r.expectCloses(WebSocket, append(shared, CloseNoHello, CloseTooLarge, CloseSilent, CloseOverflow, CloseLimit))
-	r.expectCloses(SSE, append(shared, CloseCursor))
+	r.expectCloses(SSE, append(shared, CloseCursor, CloseEnded))
 	for _, reason := range []Refusal{
 		RefusedOrigin, RefusedToken, RefusedConnections, RefusedSubjectConnections, RefusedHTTPBudget, RefusedPublishRate,
 		RefusedMemory, RefusedStopping,

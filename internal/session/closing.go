@@ -31,6 +31,8 @@ func CloseReason(err error) metrics.Close {
 		return metrics.CloseLimit
 	case errors.Is(err, protocol.CodeCursorExpired), errors.Is(err, protocol.CodeCursorInvalid):
 		return metrics.CloseCursor
+	case errors.Is(err, protocol.CodeStreamEnded):
+		return metrics.CloseEnded
 	case errors.Is(err, fanout.ErrOverflow):
 		return metrics.CloseOverflow
 	case errors.Is(err, fanout.ErrRewound):
@@ -69,7 +71,7 @@ type closeLimit struct {
 }
 
 func (l *closeLog) write(transport metrics.Transport, reason metrics.Close, attributes ...any) {
-	if reason == metrics.CloseClient || reason == metrics.CloseStopping {
+	if reason == metrics.CloseClient || reason == metrics.CloseStopping || reason == metrics.CloseEnded {
 		return // these do not concern the one connection
 	}
 	stored, _ := l.limits.LoadOrStore(reason, &closeLimit{lines: rate.NewLimiter(rate.Every(closeLinePause), closeLines)})

@@ -2,9 +2,12 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/notify"
@@ -137,7 +140,7 @@ func (s *Session) entries(frames []protocol.Frame, array bool) ([]store.Entry, e
 			return nil, err
 		}
 	}
-	return entries, nil
+	return entries, checkExpects(frames)
 }
 
 // entry checks a PUBLISH frame. The entry does not share the frame's memory.
@@ -159,7 +162,41 @@ func (s *Session) entry(f *protocol.Frame) (store.Entry, error) {
 	if f.Ephemeral && f.Key != "" {
 		return store.Entry{}, protocol.CodeBadRequest.Errorf("an ephemeral event cannot have a key, since it is never stored; leave out one of the two")
 	}
-	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data)}, nil
+	if err := s.checkConditions(f, grant); err != nil {
+		return store.Entry{}, err
+	}
+	return store.Entry{Stream: f.Stream, Key: f.Key, From: grant.Subject, Data: bytes.Clone(f.Data), Expect: f.Expect, Final: f.Final}, nil
+}
+
+// checkConditions checks a frame's "expect" and "final".
+func (s *Session) checkConditions(f *protocol.Frame, grant *auth.Grant) error {
+	switch {
+	case f.Expect == nil && !f.Final:
+		return nil
+	case f.Ephemeral:
+		return protocol.CodeBadRequest.Errorf(`an ephemeral event cannot have "expect" or "final", since it is never stored; leave those out, or "ephemeral"`)
+	case f.Final:
+		return cmp.Or(grant.CanEnd(f.Stream), s.checkUpgraded("final"))
+	}
+	return s.checkUpgraded("expect")
+}
+
+// checkExpects refuses an array in which an event has "expect" and is not its stream's first.
+// The id of the event before it cannot be known yet.
+func checkExpects(frames []protocol.Frame) error {
+	if !slices.ContainsFunc(frames, func(f protocol.Frame) bool { return f.Expect != nil }) {
+		return nil
+	}
+	seen := map[string]bool{}
+	for i := range frames {
+		f := &frames[i]
+		if f.Expect != nil && seen[f.Stream] {
+			return protocol.CodeBadRequest.Errorf(
+				`event %d of the array: only the first event of %q may have "expect"; leave it out, since the others follow that one directly`, i+1, f.Stream)
+		}
+		seen[f.Stream] = true
+	}
+	return nil
 }
 
 // A RateError refuses a request that is over the publish rate. It wraps a [protocol.Error].

@@ -13,11 +13,13 @@ import (
 // Subscribe fills in the request's patterns and start, and opens the subscription.
 // from is "now", "earliest" or empty.
 func (s *Session) Subscribe(ctx context.Context, streams []string, from string, r fanout.Request) (err error) {
-	r.Earliest = from == protocol.FromEarliest
-	if !r.Earliest && from != "" && from != protocol.FromNow {
+	r.Earliest = StartsAtEarliest(from, r.Latest)
+	if from != "" && from != protocol.FromEarliest && from != protocol.FromNow {
 		return protocol.CodeBadRequest.Errorf(`"from" is %.64q; use "now" or "earliest"`, from)
 	}
-	if err := s.checkSkip(r.SkipRemoved); err != nil {
+	if r.Latest && r.Last != nil {
+		return protocol.CodeBadRequest.Errorf(`"latest" does not go with "last"; leave out one of the two`)
+	} else if err := s.checkReadOptions(r.SkipRemoved, r.Latest, r.Since); err != nil {
 		return err
 	}
 	limits := s.node.Limits
@@ -32,9 +34,33 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
 }
 
+// StartsAtEarliest reports whether a subscription that gives no cursor, time or count starts with all that is kept.
+func StartsAtEarliest(from string, latest bool) bool {
+	return from == protocol.FromEarliest || from == "" && latest
+}
+
+// checkReadOptions refuses those that a node of the previous release would ignore, while one may still run.
+func (s *Session) checkReadOptions(skipRemoved, latest bool, since *int64) error {
+	switch {
+	case skipRemoved:
+		return s.checkUpgraded("skip_removed")
+	case latest:
+		return s.checkUpgraded("latest")
+	case since != nil:
+		return s.checkUpgraded("since")
+	}
+	return nil
+}
+
 // Sync answers SYNC_REQUIRED, as [fanout.Conn.Sync] describes.
 func (s *Session) Sync(ctx context.Context, id int64, after protocol.Cursor, maxBytes int64, asOf time.Time) {
 	s.feed.Sync(ctx, id, after, maxBytes, asOf)
+}
+
+// FinalID returns the id of the final event of a stream that the session has subscribed to, or 0 if it is open.
+func (s *Session) FinalID(ctx context.Context, stream string) (int64, error) {
+	id, err := s.node.Store.Ended(ctx, stream)
+	return id, s.unlessEnded(err)
 }
 
 // Unsubscribe ends a subscription, if there is one.
@@ -59,7 +85,9 @@ func (s *Session) History(
 ) (answer []byte, erasures erasure.Watch, err error) {
 	if q.Patterns, err = s.readable(streams, s.node.Limits.MaxPatterns); err != nil {
 		return nil, erasures, err
-	} else if err := s.checkSkip(q.SkipRemoved); err != nil {
+	} else if q.Latest && (q.Before != nil || q.Reverse) {
+		return nil, erasures, protocol.CodeBadRequest.Errorf(`"latest" does not go with "before" or "reverse"; page forwards, with "after"`)
+	} else if err := s.checkReadOptions(q.SkipRemoved, q.Latest, q.Since); err != nil {
 		return nil, erasures, err
 	}
 	held := 0

@@ -16,7 +16,7 @@ const removalTimeout = 10 * time.Second
 // Features returns what the node can serve now, as WELCOME lists it.
 func (n *Node) Features() []string {
 	if n.Store.Health().Upgraded {
-		return []string{protocol.FeatureSync, protocol.FeatureRemoval}
+		return []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState}
 	}
 	return []string{protocol.FeatureSync}
 }
@@ -26,13 +26,6 @@ func (s *Session) checkUpgraded(what string) error {
 		return nil
 	}
 	return protocol.CodeBadRequest.Errorf("%s needs the database's upgrade to be finished; once every node is new, run `gapless migrate finish`", what)
-}
-
-func (s *Session) checkSkip(skipRemoved bool) error {
-	if !skipRemoved {
-		return nil
-	}
-	return s.checkUpgraded("skip_removed")
 }
 
 // Erase erases one event of a stream, or for an id of 0 all of them, and returns once that

@@ -19,6 +19,8 @@ var statuses = map[protocol.Code]int{
 	protocol.CodeUnauthorized:  http.StatusUnauthorized,
 	protocol.CodeForbidden:     http.StatusForbidden,
 	protocol.CodeKeyConflict:   http.StatusConflict,
+	protocol.CodeConflict:      http.StatusConflict,
+	protocol.CodeStreamEnded:   http.StatusConflict,
 	protocol.CodeCursorExpired: http.StatusGone,
 	protocol.CodeCursorInvalid: http.StatusGone,
 	protocol.CodeTooLarge:      http.StatusRequestEntityTooLarge,

@@ -71,7 +71,7 @@ func (c *conn) refuse(f *protocol.Frame, err error) {
 
 func refusal(ref int64, err error) *protocol.Frame {
 	reason := protocol.AsError(err)
-	frame := &protocol.Frame{Type: protocol.TypeError, Ref: ref, Code: reason.Code, Message: reason.Message}
+	frame := &protocol.Frame{Type: protocol.TypeError, Ref: ref, Code: reason.Code, Message: reason.Message, Newest: reason.Newest}
 	if frame.Code == protocol.CodeRateLimited {
 		frame.Code = protocol.CodeTooMany // rate_limited is for HTTP alone
 	}
@@ -110,14 +110,16 @@ func (c *conn) Published(ref int64, dataBytes int, receipt store.Receipt, err er
 func (c *conn) subscribe(f *protocol.Frame) error {
 	c.awaitPublishes()
 	return c.session.Subscribe(c.ctx, f.Streams, f.From, fanout.Request{
-		ID: f.Sub, After: f.After, Last: f.Last, AsOf: c.asOf, Overflow: c.overflow, MaxBytes: f.MaxBytes,
-		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved,
+		ID: f.Sub, After: f.After, Since: f.Since, Last: f.Last, AsOf: c.asOf, Overflow: c.overflow, MaxBytes: f.MaxBytes,
+		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved, Latest: f.Latest,
 	})
 }
 
 func (c *conn) history(f *protocol.Frame) error {
 	c.awaitPublishes()
-	query := protocol.Query{After: f.After, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit), SkipRemoved: f.SkipRemoved}
+	query := protocol.Query{
+		After: f.After, Since: f.Since, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit), SkipRemoved: f.SkipRemoved, Latest: f.Latest,
+	}
 	answer, erasures, err := c.session.History(c.ctx, f.Streams, query, func(dst []byte, page *protocol.Page) []byte {
 		return encodeAlone(dst, &protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: page})
 	})
