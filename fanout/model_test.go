@@ -16,6 +16,7 @@ import (
 
 // A view is what a client knows of one subscription. It judges each frame by the promise:
 // every match after the cursor comes once, in order, or was erased, or the client is told.
+// With Latest, a replay owes no event that was replaced.
 type view struct {
 	Request
 	patterns       []string
@@ -24,6 +25,14 @@ type view struct {
 	closed, synced bool
 	// skipped is the id in the latest SKIPPED.
 	skipped int64
+
+	// start is its first position, and got has the events since.
+	start int64
+	got   map[int64]bool
+	// replayHead, during a replay that the client knows of, is the hub's head from before it. Otherwise it is 0.
+	replayHead int64
+	// repairsAtSynced is the hub's count from before the latest SYNCED. While that holds, the view is live.
+	repairsAtSynced int64
 }
 
 func (v *view) skips() bool { return v.SkipRemoved || v.Earliest && !v.synced }
@@ -35,13 +44,31 @@ type model struct {
 	// signalled adds up the signals' counts of dropped frames. It is the hub's count while allSignalled holds.
 	signalled    int64
 	allSignalled bool
+	// repairs is the hub's count from before the latest Take.
+	repairs int64
+}
+
+// mayLeaveOut reports whether the view has Latest, may be in a replay, and the event was replaced.
+func (m *model) mayLeaveOut(v *view, id int64) bool {
+	_, notice := m.log.notices[id]
+	live := v.synced && !v.paused && v.repairsAtSynced == m.hub.Stats().Repairs
+	return v.Latest && !notice && !live && m.log.newestEver(m.log.events[id-1].Stream, m.log.head()) > id
+}
+
+// checkHoldsNewest is the promise of SYNCED. It fails if an event was left out for one that is yet to come.
+func (m *model) checkHoldsNewest(v *view) {
+	for _, e := range m.log.events[v.start:v.position] {
+		if naiveMatch(v.patterns, e.Stream) && !v.got[e.ID] && m.log.keeps(e.ID) && m.log.newestEver(e.Stream, v.position) == e.ID {
+			m.t.Fatalf("told SYNCED at %d without %d, the newest of %q", v.position, e.ID, e.Stream)
+		}
+	}
 }
 
 // owes reports whether the view must be given this id before any later one.
 func (m *model) owes(v *view, id int64) bool {
 	_, notice := m.log.notices[id]
 	switch {
-	case !naiveMatch(v.patterns, m.log.events[id-1].Stream), notice && !v.Removal, m.log.erasedBy[id] != 0:
+	case !naiveMatch(v.patterns, m.log.events[id-1].Stream), notice && !v.Removal, m.log.erasedBy[id] != 0, m.mayLeaveOut(v, id):
 		return false
 	case m.log.removed[id] && (v.Removal || v.SkipRemoved):
 		return id > v.skipped
@@ -81,7 +108,10 @@ func (m *model) receiveEvent(v *view, e *Event) {
 	if by := m.log.erasedBy[id]; by != 0 && by <= m.fed() {
 		m.t.Fatalf("got %d, though the hub has passed its erasure at %d", id, by)
 	}
-	v.position = id
+	if v.Latest && !notice && m.log.newestKept(e.stream, v.replayHead) > id {
+		m.t.Fatalf("a replay gave %d, which was replaced before it began", id)
+	}
+	v.position, v.got[id] = id, true
 }
 
 func (m *model) receive(deliveries []Delivery) {
@@ -113,7 +143,11 @@ func (m *model) receive(deliveries []Delivery) {
 			equal(m.t, "paused", v.paused, false)
 			equal(m.t, "PROGRESS that was not asked for", f.Type == protocol.TypeProgress && !v.Progress, false)
 			m.advance(v, f.Cursor())
-			v.opened, v.synced = true, v.synced || f.Type == protocol.TypeSynced
+			v.opened = true
+			if f.Type == protocol.TypeSynced {
+				v.synced, v.replayHead, v.repairsAtSynced = true, 0, m.repairs
+				m.checkHoldsNewest(v)
+			}
 		}
 	}
 }
@@ -124,7 +158,7 @@ func (m *model) expired(v *view) bool {
 
 func (m *model) sync(id, maxBytes int64) {
 	if v := m.views[id]; v != nil && v.paused {
-		v.paused = false
+		v.paused, v.replayHead = false, m.fed()
 		m.client.Sync(context.Background(), id, at(v.position), maxBytes, time.Now())
 	}
 }
@@ -139,6 +173,7 @@ func (m *model) take() (woken bool) {
 	defer m.client.reads.Wait()
 	m.log.taking.Lock()
 	defer m.log.taking.Unlock()
+	m.repairs = m.hub.Stats().Repairs
 	taken, err := m.client.Take(nil)
 	equal(m.t, "the connection's end", err, nil)
 	m.receive(taken)
@@ -162,6 +197,7 @@ func (m *model) drainAll() {
 		if !v.closed && m.nextMatch(v) <= m.log.head() {
 			m.t.Fatalf("subscription %d never got %d", id, m.nextMatch(v))
 		}
+		equal(m.t, "is live in the end", v.closed || m.client.subs[id].state == live, true)
 	}
 }
 
@@ -179,17 +215,19 @@ func (m *model) subscribeOrLeave(t *rapid.T) {
 		m.allSignalled = false
 		return
 	}
-	v := &view{patterns: somePatterns.Draw(t, "patterns"), position: m.log.floor}
+	v := &view{patterns: somePatterns.Draw(t, "patterns"), position: m.log.floor, got: map[int64]bool{}, replayHead: m.fed()}
 	v.Request = Request{
 		ID: id, Patterns: patterns(v.patterns...), MaxBytes: someMaxBytes.Draw(t, "max_bytes"),
 		Overflow: rapid.SampledFrom([]Overflow{Signal, Repair}).Draw(t, "overflow"),
 		Removal:  rapid.Bool().Draw(t, "removal"), Progress: rapid.Bool().Draw(t, "progress"),
 		SkipRemoved: rapid.Bool().Draw(t, "skip_removed"), Earliest: !mostlyTrue.Draw(t, "has a cursor"),
+		Latest: rapid.Bool().Draw(t, "latest"),
 	}
 	if !v.Earliest {
 		v.position = rapid.Int64Range(m.log.floor, m.fed()).Draw(t, "after")
 		v.After = new(at(v.position))
 	}
+	v.start = v.position
 	if err := m.client.Subscribe(context.Background(), v.Request); err == nil {
 		m.views[id], m.allSignalled = v, m.allSignalled && v.Overflow == Signal
 	} else if !errors.Is(err, protocol.CodeCursorExpired) || !m.expired(v) {
@@ -249,6 +287,7 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 		r := newRig(t, Config{
 			SendBuffer: rapid.SampledFrom([]int{1, 4 * slot, 100_000, 1 << 30}).Draw(t, "buffer"),
 			ringBytes:  rapid.SampledFrom([]int{1, 100_000, 1 << 30}).Draw(t, "ring"),
+			latestSpan: rapid.SampledFrom([]int{2, 1000}).Draw(t, "span"),
 		})
 		m := &model{rig: r, client: r.open(), views: map[int64]*view{}, allSignalled: true}
 		t.Repeat(map[string]func(*rapid.T){
@@ -296,6 +335,7 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 		}
 		m.client.Close()
 		equal(t, "subscriptions", r.hub.Stats().Subscriptions, 0)
+		equal(t, "parked replays", len(r.hub.parked), 0)
 		equal(t, "bytes of pages and subscriptions", r.hub.budget.Used(memory.Replays)+r.hub.budget.Used(memory.Connections), 0)
 	})
 }

@@ -73,13 +73,21 @@ func (l *memoryLog) pageLocked(q protocol.Query, span int64) (page protocol.Page
 		return page, l.failure
 	}
 	lo, hi := l.floor, min(l.head(), *q.Before-1)
+	if q.After == nil && q.Since != nil {
+		q.After = new(at(min(l.head(), max(0, *q.Since-1)/at(1).TS)))
+	}
 	if q.After != nil {
 		if err := q.After.Check(at(l.floor), at(l.head()), at(q.After.ID).TS); err != nil {
 			return page, err
 		}
 		lo = q.After.ID
 	}
-	if lost := l.lastRemoved(q.Patterns.Match); lost > lo && lo < hi {
+	matters := q.Patterns.Match
+	if q.Latest {
+		page.ReplacedThrough = l.head()
+		matters = func(stream string) bool { return q.Patterns.Match(stream) && l.newestKept(stream, l.head()) == 0 }
+	}
+	if lost := l.lastRemoved(matters); lost > lo && lo < hi {
 		if q.After != nil && !q.SkipRemoved {
 			return page, protocol.CodeCursorExpired.Errorf("a rule removed %d", lost)
 		}
@@ -94,8 +102,8 @@ func (l *memoryLog) pageLocked(q protocol.Query, span int64) (page protocol.Page
 			continue
 		} else if notice, is := l.notices[id]; is {
 			page.Erased = append(page.Erased, notice)
-		} else {
-			page.Events = append(page.Events, l.events[id-1])
+		} else if e := l.events[id-1]; !q.Latest || l.newestKept(e.Stream, l.head()) == id {
+			page.Events = append(page.Events, e)
 		}
 	}
 	page.Next, page.More = at(id), lo < hi && id != last
@@ -104,6 +112,24 @@ func (l *memoryLog) pageLocked(q protocol.Query, span int64) (page protocol.Page
 
 func (l *memoryLog) keeps(id int64) bool {
 	return id > l.floor && l.erasedBy[id] == 0 && !l.removed[id]
+}
+
+// newest returns the id of a stream's last event up to an id, among those that count, or 0. A notice never does.
+func (l *memoryLog) newest(stream string, through int64, counts func(id int64) bool) int64 {
+	for id := through; id > 0; id-- {
+		if _, notice := l.notices[id]; l.events[id-1].Stream == stream && !notice && counts(id) {
+			return id
+		}
+	}
+	return 0
+}
+
+func (l *memoryLog) newestKept(stream string, through int64) int64 {
+	return l.newest(stream, through, l.keeps)
+}
+
+func (l *memoryLog) newestEver(stream string, through int64) int64 {
+	return l.newest(stream, through, func(int64) bool { return true })
 }
 
 // lastRemoved returns the highest id that retention took from a stream that matches, or 0.

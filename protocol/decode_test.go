@@ -121,6 +121,13 @@ func TestBadFrameIsRefusedAndHarmsNoNeighbour(t *testing.T) {
 		erased + `"ids":[2,1]}`:                  "in rising order",
 		`{"type":"STREAMS","ref":1}`:             `"streams" is missing`,
 		`{"type":"STREAM_LIST","list":7}`:        "array of streams",
+		publish + `"data":1,"expect":null}`:      `"expect" is null`,
+		publish + `"data":1,"expect":-1}`:        "0 or more",
+		publish + `"data":1,"expect":"4"}`:       `"expect" must be a whole number`,
+		publish + `"data":1,"final":"true"}`:     "must be true or false",
+		subscribe + `"latest":1}`:                "must be true or false",
+		subscribe + `"since":"2026-12-25"}`:      `"since" must be a whole number`,
+		history + `"since":-1}`:                  "0 or more",
 	} {
 		all := decodeAll(`[{"type":"HEARTBEAT"},` + frame + `,{"type":"UNSUBSCRIBE","sub":2}]`)
 		if len(all) != 3 || all[0].err != nil ||
@@ -147,6 +154,8 @@ func TestWhatIsUnknownOrNullIsIgnored(t *testing.T) {
 		`{"type":"PUBLISH","ref":1,"stream":"a","data":null,"key":null}`,
 		`{"type":"PUBLISH","ref":1,"stream":"a","data":1,"id":0,"skip_removed":7,"ids":7,"through":"","erased":7,"skipped":7,"list":7}`,
 		`{"type":"SYNC","sub":1,"after":1,"skip_removed":7,"after_stream":7,"next_stream":7}`,
+		`{"type":"PUBLISH","ref":1,"stream":"a","data":1,"final":null,"latest":7,"since":"","newest":""}`,
+		`{"type":"HISTORY","ref":1,"streams":["a"],"latest":null,"since":null,"expect":null,"final":7}`,
 		` { "\u0074ype" : "HEARTBEAT" } `,
 	} {
 		if all := decodeAll(message); len(all) != 1 || all[0].err != nil {
@@ -164,7 +173,7 @@ func TestEveryFrameSurvivesARoundTrip(t *testing.T) {
 	const text = "q\"b\\ \x00\n é😀"
 	data := json.RawMessage(`{"b":1.0,"b":12345678901234567890,"a":"\u0000\ud83d <"}`)
 	at, streams := &protocol.Cursor{ID: 4, TS: 5}, []string{"a.*", "é"}
-	events := []protocol.Event{{ID: 1, TS: 2, Stream: "a", Data: data, From: text}, {ID: 2, TS: 2, Stream: "b", Data: []byte("null")}}
+	events := []protocol.Event{{ID: 1, TS: 2, Stream: "a", Data: data, From: text}, {ID: 2, TS: 2, Stream: "b", Data: []byte("null"), Final: true}}
 	notices := []protocol.Erasure{{ID: 3, TS: 2, Stream: "a", IDs: []int64{1}}, {ID: 4, TS: 2, Stream: "b", Through: 2}}
 	infos := []protocol.StreamInfo{{Stream: `a"`, Events: 1, Bytes: 2, Newest: 3, NewestTS: 4}, {Stream: "b"}}
 	for _, frame := range []protocol.Frame{
@@ -202,6 +211,12 @@ func TestEveryFrameSurvivesARoundTrip(t *testing.T) {
 		{Type: protocol.TypeStreams, Ref: 1, Streams: streams, AfterStream: "é", Limit: 7},
 		{Type: protocol.TypeStreamList, Ref: 1, List: &protocol.StreamList{Streams: []protocol.StreamInfo{}}},
 		{Type: protocol.TypeStreamList, Ref: 1, List: &protocol.StreamList{Streams: infos, More: true, Next: "b"}},
+		{Type: protocol.TypePublish, Ref: 1, Stream: "a", Data: data, Expect: new(int64(0))},
+		{Type: protocol.TypePublish, Ref: 1, Stream: "a", Data: data, Expect: new(int64(7)), Final: true},
+		{Type: protocol.TypeError, Ref: 1, Code: protocol.CodeConflict, Newest: new(int64(0))},
+		{Type: protocol.TypeEvent, Sub: 1, ID: 2, TS: 3, Stream: "a", Data: data, Final: true},
+		{Type: protocol.TypeSubscribe, Sub: 1, Streams: streams, Latest: true, Since: new(int64(0))},
+		{Type: protocol.TypeHistory, Ref: 1, Streams: streams, Latest: true, Since: new(int64(5))},
 	} {
 		wire := frame.AppendJSON(nil)
 		if all := decodeAll(string(wire)); !json.Valid(wire) || !reflect.DeepEqual(all, []decoded{{frame: frame}}) {

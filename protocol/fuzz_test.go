@@ -22,6 +22,9 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add(`[{"type":"HISTORY","ref":1,"streams":["a"],"skip_removed":true},{"type":"SKIPPED","sub":1,"id":3},{"type":"PROGRESS","sub":1,"id":3}]`)
 	f.Add(`[{"type":"STREAMS","ref":1,"streams":["*"],"after_stream":"a","limit":1},
 		{"type":"STREAM_LIST","ref":1,"list":[{"stream":"b","events":1}],"more":true,"next_stream":"b"}]`)
+	f.Add(`[{"type":"PUBLISH","ref":1,"stream":"a","data":1,"expect":0,"final":true},{"type":"ERROR","ref":1,"code":"conflict","newest":0}]`)
+	f.Add(`[{"type":"SUBSCRIBE","sub":1,"streams":["a"],"latest":true,"since":0},{"type":"HISTORY","ref":1,"streams":["a"],"since":17,"latest":false}]`)
+	f.Add(`[{"type":"EVENT","sub":1,"id":1,"ts":0,"stream":"a","data":0,"final":true},{"type":"PUBLISH","ref":1,"stream":"a","data":1,"expect":null,"expect":2}]`)
 	f.Add(`{"type":"\u00","\":}`)
 	f.Fuzz(func(t *testing.T, message string) {
 		frames := decodeAll(message)
