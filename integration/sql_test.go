@@ -204,3 +204,12 @@ func TestDocumentedTriggerPublishesATablesChanges(t *testing.T) {
 	harness.ExecSQL(t, conn, "UPDATE orders SET status = 'lost' WHERE false; UPDATE orders SET status = 'paid'")
 	wantEvents(t, subscriber, `4 bulk.orders {"op":"UPDATE","rows":50}`)
 }
+
+func TestDocumentedTriggerKeepsAStreamForEachRow(t *testing.T) {
+	t.Parallel()
+	relay := harness.NewRelay(t)
+	subscriber, conn := followAll(relay), harness.Connect(t, relay.DatabaseURL)
+	harness.ExecSQL(t, conn, documentedSQL(t, "A stream for each row"))
+	harness.ExecSQL(t, conn, "INSERT INTO parcels VALUES (7, 'new'); UPDATE parcels SET id = id; DELETE FROM parcels")
+	wantEvents(t, subscriber, `1 parcel.7 {"id":7,"status":"new"}`, `2 parcel.7 {"id":7,"status":"new"}`, `3 parcel.7 null`)
+}
