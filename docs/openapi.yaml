@@ -18,7 +18,7 @@ paths:
       summary: Publish one event, or an array that is stored all or nothing
       requestBody:
         required: true
-        description: At most 4 MiB of UTF-8. An array holds only durable events.
+        description: At most 4 MiB of UTF-8. An array holds only durable events, and only a stream's first may have expect.
         content:
           application/json:
             schema:
@@ -47,10 +47,12 @@ paths:
       parameters:
         - $ref: "#/components/parameters/stream"
         - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/since"
         - { name: before, in: query, description: Only events before this position., schema: { $ref: "#/components/schemas/Cursor" } }
         - { name: reverse, in: query, description: Newest first., schema: { type: boolean, default: false } }
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/skipRemoved"
+        - $ref: "#/components/parameters/latest"
       responses:
         "200":
           description: At most 256 KiB, or one event. A page may be short or empty although more is true.
@@ -106,15 +108,17 @@ paths:
     get:
       operationId: follow
       summary: Follow streams as server-sent events
-      description: The start is the first that is given of Last-Event-ID, lastEventId, after, last and from.
+      description: The start is the first that is given of Last-Event-ID, lastEventId, after, since, last and from.
       parameters:
         - $ref: "#/components/parameters/stream"
         - { name: Last-Event-ID, in: header, schema: { $ref: "#/components/schemas/Cursor" } }
         - { name: lastEventId, in: query, description: How event-source-polyfill resumes., schema: { $ref: "#/components/schemas/Cursor" } }
         - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/since"
         - { name: last, in: query, description: Start with so many of the newest matches., schema: { type: integer, minimum: 0, maximum: 1000 } }
-        - { name: from, in: query, schema: { enum: [now, earliest], default: now } }
+        - { name: from, in: query, description: "The default is now, or with latest it is earliest.", schema: { enum: [now, earliest] } }
         - $ref: "#/components/parameters/skipRemoved"
+        - $ref: "#/components/parameters/latest"
         - { name: features, in: query, description: "What the client understands, separated by commas. With removal it is sent erased and skipped.", schema: { type: string } }
       responses:
         "200":
@@ -123,6 +127,7 @@ paths:
             resume from. A message named "erased" is an Erasure, and moves the cursor. One named "skipped" has the id and
             ts up to which matches may be gone, and does not. A message named "closed" is an Error, and final. A request that accepts
             text/event-stream gets its refusal that way too. A temporary refusal is a "retry:" and the end of the stream.
+            On exactly one stream, "closed" with stream_ended follows its final event, and its id is the cursor with "-ended" added.
           headers:
             Gapless-Conn:
               description: The connection's id in the relay's log. It is absent from a refusal.
@@ -130,6 +135,7 @@ paths:
           content:
             text/event-stream:
               schema: { type: string }
+        "204": { description: "The stream has ended, and the request resumes with the id of the message that said so. This stops an EventSource." }
         "400": { $ref: "#/components/responses/Refusal" }
         "401": { $ref: "#/components/responses/Refusal" }
         "403": { $ref: "#/components/responses/Refusal" }
@@ -250,6 +256,16 @@ components:
       in: query
       description: Only events after this position.
       schema: { $ref: "#/components/schemas/Cursor" }
+    since:
+      name: since
+      in: query
+      description: Only events at or after this time. It gives way to a cursor, and expires as one does.
+      schema: { type: string, format: date-time }
+    latest:
+      name: latest
+      in: query
+      description: Leave out of a page or a replay each event that a newer one of its stream has replaced. It does not go with last, before or reverse.
+      schema: { type: boolean, default: false }
     limit:
       name: limit
       in: query
@@ -292,7 +308,7 @@ components:
   schemas:
     Cursor:
       type: string
-      pattern: "^[0-9]+(-[0-9]+)?$"
+      pattern: "^[0-9]+(-[0-9]+)?(-ended)?$"
       examples: ["42-1798178400123456", "42"]
     NewEvent:
       type: object
@@ -302,7 +318,9 @@ components:
         stream: { type: string, description: "1 to 255 bytes, with no space, control character, * or comma, and no $ first." }
         data: { description: Any JSON value of at most 1 MiB and 128 levels. }
         key: { type: string, description: 1 to 255 bytes. A repeat on the same stream stores nothing. }
-        ephemeral: { type: boolean, default: false, description: "Deliver it now, and never store it. It cannot have a key." }
+        ephemeral: { type: boolean, default: false, description: "Deliver it now, and never store it. It cannot have key, expect or final." }
+        expect: { type: integer, format: int64, minimum: 0, description: "Store it only if the stream's newest event has this id, or for 0 if it has none." }
+        final: { type: boolean, default: false, description: End the stream. It needs the right end. }
     Receipt:
       type: object
       required: [id, ts]
@@ -319,6 +337,7 @@ components:
         stream: { type: string }
         data: {}
         from: { type: string, description: The subject of the publisher's token. }
+        final: { type: boolean, description: It ends its stream. Absent if it does not. }
     Page:
       type: object
       required: [events, more, next]
@@ -361,5 +380,6 @@ components:
       properties:
         code:
           type: string
-          examples: [bad_request, too_many, unauthorized, forbidden, key_conflict, cursor_expired, cursor_invalid, too_large, rate_limited, unavailable]
+          examples: [bad_request, too_many, unauthorized, forbidden, key_conflict, conflict, stream_ended, cursor_expired, cursor_invalid, too_large, rate_limited, unavailable]
         message: { type: string, description: The cause and the remedy. }
+        newest: { type: integer, format: int64, description: "With conflict, the id of the stream's newest event, or 0 if it has none." }

@@ -80,7 +80,7 @@ func overPost(body string) func(*testing.T, *harness.Relay, string, string) prot
 var statusOfCode = map[protocol.Code]int{
 	"": 200, protocol.CodeBadRequest: 400, protocol.CodeUnauthorized: 401, protocol.CodeForbidden: 403, protocol.CodeKeyConflict: 409,
 	protocol.CodeCursorExpired: 410, protocol.CodeCursorInvalid: 410, protocol.CodeTooLarge: 413, protocol.CodeRateLimited: 429,
-	protocol.CodeUnavailable: 503,
+	protocol.CodeUnavailable: 503, protocol.CodeConflict: 409, protocol.CodeStreamEnded: 409,
 }
 
 // refusalIn also checks that the status and the headers suit the code.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/protocol"
@@ -21,8 +22,9 @@ const endStream = "end"
 type logRead struct {
 	pattern string
 	// after is nil for a read of what is kept.
-	after *protocol.Cursor
-	skip  bool
+	after        *protocol.Cursor
+	since        *int64
+	skip, latest bool
 }
 
 // A transcript lists what a reader was given: "3" for an event, "ERASED(1,2)" or
@@ -113,13 +115,19 @@ func transcribeSSE(t *testing.T, stream *harness.SSE, end int64) (s transcript) 
 }
 
 func (r logRead) frame(kind protocol.Type) protocol.Frame {
-	return protocol.Frame{Type: kind, Streams: []string{r.pattern, endStream}, After: r.after, SkipRemoved: r.skip}
+	return protocol.Frame{Type: kind, Streams: []string{r.pattern, endStream}, After: r.after, SkipRemoved: r.skip, Since: r.since, Latest: r.latest}
 }
 
 func (r logRead) query() string {
 	query := url.Values{"stream": {r.pattern, endStream}, "skip_removed": {strconv.FormatBool(r.skip)}}
 	if r.after != nil {
 		query.Set("after", r.after.String())
+	}
+	if r.since != nil {
+		query.Set("since", time.UnixMicro(*r.since).UTC().Format(time.RFC3339Nano))
+	}
+	if r.latest {
+		query.Set("latest", "true")
 	}
 	return query.Encode()
 }

@@ -33,7 +33,8 @@ func TestIdentityDecidesWhatAClientMayDo(t *testing.T) {
 		if user, err := byCookie(r); err == nil {
 			return user, nil
 		}
-		return relay.Identity{Subscribe: []string{"chat.a"}, Ephemeral: []string{"chat.a"}, Erase: []string{"chat.b"}}, nil
+		own := []string{"chat.b"}
+		return relay.Identity{Subscribe: []string{"chat.a"}, Ephemeral: []string{"chat.a"}, Publish: own, Erase: own, End: own}, nil
 	}})
 	visitor := a.dial("")
 	events := subscribe(t, visitor, "chat.a")
@@ -46,6 +47,9 @@ func TestIdentityDecidesWhatAClientMayDo(t *testing.T) {
 	want(t, a.open("", "GET", "/v1/events?stream=chat.*", ""), http.StatusForbidden, "this user may not read")
 	want(t, a.open("", "DELETE", "/v1/events?stream=chat.a", ""), http.StatusForbidden, "this user may not erase")
 	want(t, a.open("", "DELETE", "/v1/events?stream=chat.b", ""), http.StatusOK, "{}")
+	const final = `{"stream":"chat.b","data":1,"final":true}`
+	want(t, a.open("ann", "POST", "/v1/events", final), http.StatusForbidden, "this user may not end")
+	want(t, a.open("", "POST", "/v1/events", final), http.StatusOK, `"id":2`)
 }
 
 func TestWhatClientsAreToldWhenAuthenticateFails(t *testing.T) {

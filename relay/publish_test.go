@@ -76,6 +76,16 @@ func TestPublishTxWithNoWakeNotifiesNobody(t *testing.T) {
 	await(`"id":2`)
 }
 
+func TestPublishTxEndsAStream(t *testing.T) {
+	t.Parallel()
+	ctx, database := bounded(t), newDatabase(t)
+	a := startApp(t, relay.Config{Database: database, NoAuth: true})
+	await := a.followSSE("", "a&from=earliest")
+	check(t, pgx.BeginFunc(ctx, newPool(t, database), func(tx pgx.Tx) error { return relay.PublishTx(ctx, tx, "a", 1, relay.Final()) }))
+	await(`"final":true`)
+	await("stream_ended")
+}
+
 func TestPublishTxRefusesBadArguments(t *testing.T) {
 	t.Parallel()
 	ctx, pool := bounded(t), newPool(t, newDatabase(t))

@@ -15,6 +15,16 @@ const sources = {
 };
 const followers = {};
 
+function watchUntilStopped(source) {
+  const seen = [];
+  source.onopen = () => seen.push("open");
+  source.onmessage = ({ data }) => seen.push(JSON.parse(data).id);
+  source.addEventListener("closed", ({ data }) => seen.push(JSON.parse(data).code));
+  return new Promise((resolve) => {
+    source.onerror = () => source.readyState === source.CLOSED && resolve(seen.join(" "));
+  });
+}
+
 serve(site, {
   async follow(name, example, source, relay) {
     const seen = { ids: [], probe: 0, failure: "" };
@@ -29,6 +39,9 @@ serve(site, {
   },
 
   seen: () => followers,
+
+  /** Opens each URL and never closes it. Returns what each saw, once all have stopped by themselves. */
+  untilStopped: (source, urls) => Promise.all(urls.map((url) => watchUntilStopped(new sources[source](url)))),
 
   /** Publishes and follows as a page with tracing and cookies does. */
   async crossOrigin(relay, token) {
