@@ -4,6 +4,7 @@ import { copyFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
+import { shortenInternalNames } from "./internal-names.js";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const [dist, cjs] = [join(root, "dist"), join(root, "dist/cjs")];
@@ -11,8 +12,10 @@ const [dist, cjs] = [join(root, "dist"), join(root, "dist/cjs")];
 rmSync(dist, { recursive: true, force: true });
 execFileSync(process.execPath, [join(root, "node_modules/typescript/bin/tsc"), "-p", root], { stdio: "inherit" });
 const files = readdirSync(dist);
+const entryPoints = files.filter((name) => name.endsWith(".js")).map((name) => join(dist, name));
+await build({ entryPoints, outdir: dist, allowOverwrite: true, tsconfigRaw: {}, ...shortenInternalNames });
 await build({
-  entryPoints: files.filter((name) => name.endsWith(".js")).map((name) => join(dist, name)),
+  entryPoints,
   outdir: cjs,
   format: "cjs",
   // Without import.meta, sharedSocket cannot find its worker unaided, and says so. Bundlers take the ES modules.

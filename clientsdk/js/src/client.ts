@@ -102,7 +102,6 @@ function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
     // JSON would turn NaN and Infinity into null, which means "start now".
     if (!Number.isFinite(last ?? 0))
       throw badRequest('last must be a number from 0 to 1000; for all, use from: "earliest"');
-    if (latest && last != null) throw badRequest("latest does not go with last; drop one of the two");
     requests.encode({ streams, ...start });
     const subscription = new SubscriptionState(session, streams, start, options);
     session.subscriptions.add(subscription);

@@ -1,15 +1,12 @@
 import { abort, onAbort } from "./abort.js";
+import { CLOSE_REVOKED, CLOSE_SILENT, CLOSE_UNAUTHORIZED } from "./close-codes.js";
 import { connectionFailed, GaplessError, hasCode } from "./errors.js";
-import { now, SILENT_INTERVALS, STAGE_TIMEOUT_MS, type Timer } from "./timing.js";
+import { MAX_RETRY_AFTER_MS, now, SILENT_INTERVALS, STAGE_TIMEOUT_MS, type Timer } from "./timing.js";
 import type { Socket, SocketClass } from "./types.js";
 import { errorIn, FEATURES, type Frame, isWellFormed, type Welcome } from "./wire.js";
 
 /** Frames are packed together up to this many characters, each of at most three bytes. */
 const MESSAGE_TARGET = 128 << 10;
-const MAX_RETRY_AFTER_MS = 600_000;
-export const CLOSE_SILENT = 4000;
-export const CLOSE_UNAUTHORIZED = 4001;
-const CLOSE_REVOKED = 4003;
 
 interface Refused {
   statusCode: number;

@@ -3,8 +3,9 @@ import type { Client, Patterns } from "./client.js";
 import { LatestEvents } from "./latest-events.js";
 import type { Stateful } from "./status.js";
 import type { Subscription } from "./subscription.js";
-import { repairDelay, sleep } from "./timing.js";
+import { repairDelay } from "./timing.js";
 import type { Erasure } from "./types.js";
+import { sleep } from "./wait.js";
 
 /** How many streams one request reads again. Their names fit in any relay's largest message. */
 const STREAMS_PER_READ = 1000;

@@ -3,8 +3,9 @@ import type { Client, Patterns } from "./client.js";
 import { isErasedBy } from "./erasure.js";
 import { codeOf, Load } from "./latest-load.js";
 import type { State } from "./status.js";
-import { now, repairDelay, STABLE_AFTER_MS, sleep, type Timer } from "./timing.js";
+import { now, repairDelay, STABLE_AFTER_MS, type Timer } from "./timing.js";
 import type { Erasure, GaplessEvent } from "./types.js";
+import { sleep } from "./wait.js";
 
 export interface LatestOptions {
   /** Closes the view. */

@@ -14,5 +14,3 @@ export type ToTab =
   | { type: "open"; lock: string | false; features?: string[] }
   | { type: "message"; text: string }
   | { type: "close"; code: number; reason: string };
-
-export const CLOSE_TRY_AGAIN = 1013;

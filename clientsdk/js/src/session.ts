@@ -7,9 +7,10 @@ import { watchPage } from "./page.js";
 import { Requests } from "./requests.js";
 import { Status } from "./status.js";
 import type { Host, SubscriptionState } from "./subscription-state.js";
-import { now, reconnectDelay, refusedTokenDelay, STABLE_AFTER_MS, sleep } from "./timing.js";
+import { now, reconnectDelay, refusedTokenDelay, STABLE_AFTER_MS } from "./timing.js";
 import { autoRefresh } from "./token.js";
 import type { ClientOptions, Stats } from "./types.js";
+import { sleep } from "./wait.js";
 import { type Frame, isAnswer } from "./wire.js";
 
 function size(name: string, bytes: number): number {

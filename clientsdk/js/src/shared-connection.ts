@@ -1,7 +1,7 @@
 import { onAbort } from "./abort.js";
-import { CLOSE_UNAUTHORIZED, Connection } from "./connection.js";
+import { CLOSE_TRY_AGAIN, CLOSE_UNAUTHORIZED } from "./close-codes.js";
+import { Connection } from "./connection.js";
 import { closed, hasCode } from "./errors.js";
-import { CLOSE_TRY_AGAIN } from "./port.js";
 import { type Answer, type Frame, isAnswer } from "./wire.js";
 
 /** The fields of a client's frame that the worker reads. */

@@ -1,5 +1,6 @@
+import { CLOSE_TRY_AGAIN } from "./close-codes.js";
 import { holdLock, onRelease } from "./locks.js";
-import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker, WORKER_NAME } from "./port.js";
+import { type ToTab, type ToWorker, WORKER_NAME } from "./port.js";
 import { randomText } from "./random.js";
 import type { SocketClass } from "./types.js";
 import { FEATURES } from "./wire.js";

@@ -1,4 +1,4 @@
-import { abort, onAbort, throwIfAborted, unlessAborted } from "./abort.js";
+// This file imports nothing, so that a bundler can put its constants in place.
 
 /** Bounds each of: fetching a token, the upgrade, WELCOME, and the answer to a check of the connection. */
 export const STAGE_TIMEOUT_MS = 10_000;
@@ -11,6 +11,13 @@ export const EPHEMERAL_TIMEOUT_MS = 2_000;
 export const MAX_BACKOFF_MS = 30_000;
 export const HEARTBEAT_MS = 25_000;
 export const SILENT_INTERVALS = 6;
+/** How long one replay may be silent while others of its connection are served. */
+export const TURN_TIMEOUT_MS = 300_000;
+export const MAX_RETRY_AFTER_MS = 600_000;
+export const MIN_REFRESH_MS = 250;
+/** A longer timer would overflow, and fire at once. */
+export const MAX_TIMER_MS = 0x7fff_ffff;
+const QUICK_TOKEN_RETRIES = 5;
 
 export type Timer = ReturnType<typeof setTimeout>;
 
@@ -22,7 +29,6 @@ const backoff = (first: number, doublings: number) =>
 
 export const reconnectDelay = (failures: number) => (failures ? backoff(4000, failures - 1) : Math.random() * 1000);
 
-const QUICK_TOKEN_RETRIES = 5;
 /** A revocation also refuses tokens signed later in the same second, so the first few are retried about twice a second. */
 export const refusedTokenDelay = (failures: number) =>
   failures < QUICK_TOKEN_RETRIES ? 400 + Math.random() * 200 : backoff(4000, failures - QUICK_TOKEN_RETRIES);
@@ -35,32 +41,3 @@ export const repairDelay = (failedRepairs: number) => backoff(500, failedRepairs
 export const replayTimeout = (failedRepairs: number) => ANSWER_TIMEOUT_MS << Math.min(failedRepairs, 4);
 /** How long all of a connection's replays may be silent, if the relay reports progress. Reads queue under load, so it doubles. */
 export const progressTimeout = (failedRepairs: number) => 30_000 << Math.min(failedRepairs, 3);
-/** How long one replay may be silent while others of its connection are served. */
-export const TURN_TIMEOUT_MS = 300_000;
-
-/** Resolves after the time, or as soon as the signal aborts. */
-export function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  let timer: Timer;
-  let removeListener: () => void;
-  return new Promise<void>((resolve) => {
-    timer = setTimeout(resolve, ms);
-    removeListener = onAbort(signal, () => resolve());
-  }).finally(() => {
-    clearTimeout(timer);
-    removeListener();
-  });
-}
-
-/** Times out even if the work ignores its signal. */
-export async function withTimeout<T>(ms: number, outer: AbortSignal, work: (signal: AbortSignal) => T | Promise<T>) {
-  throwIfAborted(outer);
-  const inner = new AbortController();
-  const timer = setTimeout(() => abort(inner, new Error(`no answer in ${ms / 1000} s`)), ms);
-  const removeListener = onAbort(outer, (reason) => abort(inner, reason));
-  try {
-    return await unlessAborted(inner.signal, work(inner.signal));
-  } finally {
-    clearTimeout(timer);
-    removeListener();
-  }
-}

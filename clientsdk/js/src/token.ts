@@ -1,11 +1,15 @@
 import { onAbort, throwIfAborted } from "./abort.js";
 import { GaplessError } from "./errors.js";
-import { ANSWER_TIMEOUT_MS, MAX_BACKOFF_MS, STAGE_TIMEOUT_MS, type Timer, withTimeout } from "./timing.js";
+import {
+  ANSWER_TIMEOUT_MS,
+  MAX_BACKOFF_MS,
+  MAX_TIMER_MS,
+  MIN_REFRESH_MS,
+  STAGE_TIMEOUT_MS,
+  type Timer,
+} from "./timing.js";
 import type { ClientOptions } from "./types.js";
-
-const MIN_REFRESH_MS = 250;
-/** A longer timer would overflow, and fire at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import { withTimeout } from "./wait.js";
 
 export async function fetchToken(source: ClientOptions["token"], signal: AbortSignal): Promise<string | undefined> {
   if (typeof source !== "function") return source || undefined;

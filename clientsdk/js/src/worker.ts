@@ -1,9 +1,9 @@
 // The shared worker's script. See sharedSocket.
 import { onAbort } from "./abort.js";
-import { CLOSE_SILENT } from "./connection.js";
+import { CLOSE_SILENT, CLOSE_TRY_AGAIN } from "./close-codes.js";
 import { identityOf } from "./identity.js";
 import { holdLock, onRelease } from "./locks.js";
-import { CLOSE_TRY_AGAIN, type ToTab, type ToWorker } from "./port.js";
+import type { ToTab, ToWorker } from "./port.js";
 import { randomText } from "./random.js";
 import { type Request, SharedConnection, type Tab } from "./shared-connection.js";
 import { HEARTBEAT_MS, now, SILENT_INTERVALS, type Timer } from "./timing.js";

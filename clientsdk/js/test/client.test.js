@@ -5,6 +5,7 @@ import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { connect } from "../../../internal/jsclient/client.js";
+import { INTERNAL_NAMES } from "../scripts/internal-names.js";
 import { connected, settle, simulate, track } from "./simulation.js";
 
 /** Gives the client a window and a document to listen to. */
@@ -20,6 +21,36 @@ test("the bundle under test is fresh, and the client is under 10 KB gzipped", ()
   execFileSync(process.execPath, [fileURLToPath(new URL("../scripts/bundle.js", import.meta.url)), "--check"]);
   const { length } = gzipSync(readFileSync(new URL("../../../internal/jsclient/client.js", import.meta.url)));
   assert.ok(length < 10_000, `it is ${length} bytes`);
+});
+
+test("no name that the builds shorten is a member of a type that others see", () => {
+  const faces = "types wire client subscription errors internals port streams tabs latest-view".split(" ");
+  for (const face of faces) {
+    const source = readFileSync(new URL(`../src/${face}.ts`, import.meta.url), "utf8");
+    const types = source.match(/^(export )?(interface .*?^}|type .*?;$(?!\n ))/gms)?.join("\n") ?? "";
+    const members = [...types.replace(/\/\*.*?\*\//gs, "").matchAll(/(?:^|[{;]) *(?:readonly )?(\w+)\??[:(<]/gm)];
+    const shortened = members.map(([, name]) => name).filter((name) => INTERNAL_NAMES.includes(name));
+    assert.deepEqual(shortened, [], `${face}.ts has these; take them out of scripts/internal-names.js`);
+  }
+});
+
+test("only undefined stands for a publish with no condition, and a time is a Date or microseconds", async (t) => {
+  const world = simulate(t);
+  const connecting = connect("relay.invalid", { WebSocket: world.relay.WebSocket });
+  const [{ peer }, client] = await Promise.all([world.accept(undefined, ["removal", "state"]), connecting]);
+  for (const expect of [Number.NaN, null, -1, 1.5, Infinity, 2 ** 53, "7", "", false, {}, 7n]) {
+    await assert.rejects(client.publish("a", 1, { expect }), { code: "bad_request", message: /^expect is/ });
+  }
+  for (const since of [new Date("no date"), Number.NaN, -1, 0.5, "2026-12-29", Date.now(), Date.now() / 1000]) {
+    await assert.rejects(client.subscribe("a", { since }), { code: "bad_request", message: /^since is/ });
+    await assert.rejects(client.history("a", { since }), { code: "bad_request", message: /^since is/ });
+  }
+  track(client.publish("a", 1, { expect: undefined, final: false }));
+  track(client.history("a", { since: new Date(1_798_531_200_123) }));
+  await settle();
+  const [publish, history, ...others] = peer.frames;
+  assert.deepEqual(Object.keys(publish), ["type", "stream", "key", "ref", "data"]);
+  assert.deepEqual([history.since, others], [1_798_531_200_123_000, []]);
 });
 
 for (const [address, url] of [

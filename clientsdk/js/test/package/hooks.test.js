@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { describe } from "node:test";
 import { build } from "esbuild";
-import { erase } from "../../../../internal/jsclient/streams.js";
+import { erase, eraseStream } from "../../../../internal/jsclient/streams.js";
 import {
   dev,
   newContext,
@@ -15,14 +15,15 @@ import {
   uniqueStream,
 } from "../harness/index.js";
 import { eventually, expectQuietConsole } from "./expect.js";
-import { fixture, newProject } from "./project.js";
+import { example, fixture, newProject } from "./project.js";
 import { pageFor } from "./vite.js";
 
-const resolveDir = newProject(["react", "react-dom"], {});
+const orders = example("docs/frameworks.md", "jsx", dev.url, 1);
+const resolveDir = newProject(["react", "react-dom"], { "Orders.jsx": orders });
 
 async function setUp(t, app = "hooks.js") {
   const stdin = { contents: fixture(app), resolveDir };
-  const [script] = (await build({ stdin, bundle: true, format: "esm", write: false })).outputFiles;
+  const [script] = (await build({ stdin, bundle: true, format: "esm", jsx: "automatic", write: false })).outputFiles;
   const files = { "/": pageFor("main.js"), "/main.js": script.text };
   const [site, context, publisher] = await Promise.all([startSite(t, files), newContext(t), nodeClient(t)]);
   expectQuietConsole(t, context);
@@ -32,6 +33,7 @@ async function setUp(t, app = "hooks.js") {
     page,
     stream,
     say: (text) => publisher.publish(stream, text),
+    publisher,
     erase: ({ id }) => erase(publisher, stream, id),
     /** Renders again, with these props changed. */
     show: (changes) => page.evaluate((props) => window.show(props), Object.assign(props, changes)),
@@ -52,6 +54,50 @@ const everyState = (state) => ({ client: state, list: state, handler: state });
 
 // One at a time. On a busy machine, starting all their browsers at once uses up most of the time that a step may take.
 describe("the React hooks", () => {
+  test("keep the latest of each stream through erases, hiding and other patterns", async (t) => {
+    const [{ page, show, stream, publisher }, relay] = await Promise.all([
+      setUp(t, "latest.js"),
+      startRelay(t, { auth: true }),
+    ]);
+    const [a, b, other] = [`${stream}.a`, `${stream}.b`, uniqueStream()];
+    const returns = (events, state = "live", ready = true) =>
+      eventually(() => page.evaluate(() => window.returned), { events, state, ready });
+    const allowing = async (patterns) => ({ patterns, token: await tokenFor("u", `--subscribe=${patterns}`) });
+    await publisher.publish(a, "old");
+    const newest = await publisher.publish(a, "new");
+    await show({ address: relay.url, ...(await allowing(`${stream}.*`)) });
+    await returns({ [a]: "new" });
+    await erase(publisher, a, newest.id);
+    await returns({ [a]: "old" });
+
+    const map = await page.evaluateHandle(() => window.map);
+    await show();
+    assert.ok(await map.evaluate((map) => map === window.map), "an effect that depends on it would never rest");
+    await publisher.publish(b, "live");
+    await returns({ [a]: "old", [b]: "live" });
+    assert.equal(await map.evaluate((map) => map.size), 1, "a map that was returned has changed");
+
+    await show({ hidden: true });
+    await eventually(() => relay.metric("gapless_subscriptions"), 0);
+    await Promise.all([eraseStream(publisher, a), eraseStream(publisher, b), publisher.publish(other, "other")]);
+    await show({ hidden: false });
+    await returns({});
+
+    await show(await allowing(other));
+    await returns({ [other]: "other" });
+    await show({ patterns: a });
+    await returns({}, "closed: forbidden", false);
+    await show({ patterns: null });
+    await returns({}, "closed", false);
+  });
+
+  test("draw the docs' list of orders", async (t) => {
+    const { page, show, publisher } = await setUp(t, "latest.js");
+    for (const status of ["paid", "sent"]) await publisher.publish("order.1", { status });
+    await show({ orders: true });
+    await eventually(() => page.textContent("main"), "sent");
+  });
+
   test("drop an erased event from the list, also if they were hidden at the time", async (t) => {
     const { show, say, erase, returns } = await setUp(t);
     const [a, b] = [await say("a"), await say("b"), await say("c")];

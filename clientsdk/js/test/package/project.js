@@ -38,9 +38,10 @@ export function tool(cwd, dependency, ...args) {
 /** Returns a file of ./app. */
 export const fixture = (name) => readFileSync(new URL(`app/${name}`, import.meta.url), "utf8");
 
-/** Returns a page's first example in a language, with the relay's address put in. */
-export function example(page, language, address) {
-  const found = new RegExp(`\`\`\`${language}\\r?\\n(.*?)\`\`\``, "s").exec(readFileSync(join(root, page), "utf8"));
+/** Returns a page's example in a language, by default its first, with the relay's address put in. */
+export function example(page, language, address, index = 0) {
+  const blocks = new RegExp(`\`\`\`${language}\\r?\\n(.*?)\`\`\``, "gs");
+  const found = [...readFileSync(join(root, page), "utf8").matchAll(blocks)][index];
   assert.ok(found, `${page} has no example in ${language}`);
   return found[1].replace("localhost:7480", address);
 }
