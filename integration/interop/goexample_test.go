@@ -17,10 +17,12 @@ const exampleProgram = `package main
 import (
 	"context"
 	"fmt"
+	"errors"
 	"log"
 	"slices"
 
 	"github.com/gapless-relay/gapless/clientsdk"
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 func main() { log.Fatal(run(context.Background())) }
@@ -28,6 +30,11 @@ func main() { log.Fatal(run(context.Background())) }
 func run(ctx context.Context) error {
 %s
 	return nil
+}
+
+func conditional(ctx context.Context, client *clientsdk.Client, previous clientsdk.Receipt) clientsdk.Receipt {
+%s
+	return receipt
 }
 
 func onlyCompiled(ctx context.Context, client *clientsdk.Client, cursor clientsdk.Cursor, held []clientsdk.Event) error {
@@ -39,11 +46,11 @@ func onlyCompiled(ctx context.Context, client *clientsdk.Client, cursor clientsd
 func TestNewModuleRunsTheGoExampleAndCompilesOnlyTheClient(t *testing.T) {
 	t.Parallel()
 	examples := codeBlocks(t, "docs/go-client.md", "go")
-	if len(examples) != 2 {
-		t.Fatalf("the page has %d Go examples, and this test runs one and compiles another; teach it the others", len(examples))
+	if len(examples) != 3 {
+		t.Fatalf("the page has %d Go examples, and this test runs one and compiles two; teach it the others", len(examples))
 	}
 	relay, user := harness.NewRelay(t), newTerminal(t)
-	harness.WriteFile(t, filepath.Join(user.dir, "main.go"), fmt.Sprintf(exampleProgram, strings.ReplaceAll(examples[0], "localhost:7480", relay.Addr), examples[1]))
+	harness.WriteFile(t, filepath.Join(user.dir, "main.go"), fmt.Sprintf(exampleProgram, strings.ReplaceAll(examples[0], "localhost:7480", relay.Addr), examples[1], examples[2]))
 	harness.WriteFile(t, filepath.Join(user.dir, "go.sum"), harness.ReadFile(t, root+"/go.sum"))
 	user.run("go", "mod", "init", "example.com/shop")
 	user.run("go", "mod", "edit", "-replace", module+"="+absolute(t, root), "-require", module+"@v0.0.0")

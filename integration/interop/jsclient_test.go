@@ -13,7 +13,7 @@ import (
 
 func TestJavaScriptClientWorksInFirefox(t *testing.T) {
 	t.Parallel()
-	runClientScenarios(t, "firefox", root)
+	runClientScenarios(t, "firefox", root).resendAConditionalPublish()
 }
 
 func TestReleasedJavaScriptClientWorksWithThisRelay(t *testing.T) {
@@ -40,17 +40,23 @@ type clientStatus struct {
 type receipt struct {
 	ID        int64
 	Duplicate bool
+	// These are set instead if the call failed.
+	Code, Message string
 }
 
-// runClientScenarios uses the client's bundles in a source tree.
-func runClientScenarios(t *testing.T, browser, source string) {
+// newClientPage uses the client's bundles in a source tree.
+func newClientPage(t *testing.T, browser, source string) *clientPage {
 	p := &clientPage{relay: harness.NewRelay(t, pageFlags("--send-buffer", "256KiB")...), tokens: &tokenServer{t: t}}
 	p.proxy = harness.NewProxy(t, p.relay.Addr)
 	site := http.NewServeMux()
 	site.Handle("/token", p.tokens)
 	site.Handle("/v1/", http.StripPrefix("/v1/", http.FileServer(http.Dir(source+"/internal/jsclient"))))
 	p.remote = startRemote(t, browser, bundle(t, "client.js", ""), site)
+	return p
+}
 
+func runClientScenarios(t *testing.T, browser, source string) *clientPage {
+	p := newClientPage(t, browser, source)
 	p.tokens.short.Store(true)
 	p.do("follow", p.proxy.Addr, false)
 	p.tokens.short.Store(false)
@@ -59,6 +65,7 @@ func runClientScenarios(t *testing.T, browser, source string) {
 	p.repairAGap()
 	p.resendAfterACrash()
 	p.shareASocket()
+	return p
 }
 
 // publishElsewhere stores events from another client.
@@ -101,7 +108,7 @@ func (p *clientPage) publishAndPage() {
 		p.do("publish", "hi", map[string]string{"key": "k"})
 	}
 	p.lastID++
-	if got, want := ask[[]receipt](p.remote, "receipts"), []receipt{{p.lastID, false}, {p.lastID, true}}; !slices.Equal(got, want) {
+	if got, want := ask[[]receipt](p.remote, "receipts"), []receipt{{ID: p.lastID}, {ID: p.lastID, Duplicate: true}}; !slices.Equal(got, want) {
 		p.t.Errorf("two publishes with one key got %v, want %v", got, want)
 	}
 	p.wantComplete()
@@ -124,12 +131,27 @@ func (p *clientPage) repairAGap() {
 	}
 }
 
-func (p *clientPage) resendAfterACrash() {
+func (p *clientPage) publishAndLoseTheAnswer(options any) {
 	p.proxy.Swallow(harness.ToClient)
-	p.do("publish", "stored, but not answered", struct{}{})
+	p.do("publish", "stored, but not answered", options)
 	harness.Eventually(p.t, "the publish to be stored", func() bool {
 		return harness.Query[int64](p.t, p.relay.DatabaseURL, "SELECT max(id) FROM gapless.events")[0] > p.lastID
 	})
+}
+
+func (p *clientPage) resendAConditionalPublish() {
+	newest := harness.Query[int64](p.t, p.relay.DatabaseURL, "SELECT max(id) FROM gapless.events WHERE stream = 'chat.page'")[0]
+	p.publishAndLoseTheAnswer(map[string]int64{"expect": newest})
+	p.proxy.Cut()
+	p.lastID++
+	if got := ask[[]receipt](p.remote, "receipts"); len(got) != 1 || got[0].ID != p.lastID {
+		p.t.Errorf("the resend got %v, want event %d", got, p.lastID)
+	}
+	p.wantComplete()
+}
+
+func (p *clientPage) resendAfterACrash() {
+	p.publishAndLoseTheAnswer(struct{}{})
 	p.relay.Kill()
 	p.do("publish", "while the relay is down", struct{}{})
 	p.relay.Restart()

@@ -20,7 +20,7 @@ window.functions = {
   },
 
   publish(data, options) {
-    receipts.push(client.publish("chat.page", data, options));
+    receipts.push(client.publish("chat.page", data, options).catch(({ code, message }) => ({ code, message })));
   },
 
   receipts: () => Promise.all(receipts.splice(0)),
@@ -32,6 +32,13 @@ window.functions = {
   },
 
   refusal: () => client.subscribe("secret").catch(({ code }) => code),
+
+  readRefusals: () =>
+    Promise.all(
+      [{ latest: true }, { since: new Date() }]
+        .flatMap((options) => [client.subscribe("chat.*", options), client.history("chat.*", options)])
+        .map((call) => call.catch(({ code, message }) => ({ code, message }))),
+    ),
 
   status: () => ({ ids: seen, state: client.state, tabs: counter.count, ...client.stats }),
 };

@@ -19,7 +19,7 @@ together("state", () => {
     const [context, stream] = [await newContext(t), uniqueStream()];
     const site = await startSite(t, { "/worker.js": `import "${dev.url}/v1/worker.js";` });
     const page = await openPage(context, site.url);
-    const useAll = async ([url, stream]) => {
+    const tryAll = async ([url, stream]) => {
       const load = (name) => import(`${url}/v1/${name}.js`);
       const [{ connect }, { sharedSocket }, { latest }] = await Promise.all(["client", "shared", "latest"].map(load));
       const client = await connect(url, { WebSocket: sharedSocket("/worker.js") });
@@ -42,7 +42,7 @@ together("state", () => {
         view: view.events.get(stream).data,
       };
     };
-    assert.deepEqual(await page.evaluate(useAll, [dev.url, stream]), {
+    assert.deepEqual(await page.evaluate(tryAll, [dev.url, stream]), {
       conflict: ["conflict", true],
       ended: ["stream_ended", undefined],
       latest: ["last", true],
