@@ -45,7 +45,7 @@ func publishAcrossAMove(t *testing.T, proxy *harness.Proxy, released *harness.Re
 	proxy.Cut()
 	harness.Eventually(t, "the client to lose its connection", isOffline)
 	queued()
-	proxy.OnLink(func(*harness.Link) {})
+	proxy.OnLink(nil)
 	proxy.Heal()
 }
 
