@@ -3,8 +3,13 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 PACKAGES ?= ./...
 JS = clientsdk/js
 JS_PACKAGES = $(JS)/node_modules/.package-lock.json
+RUFF_VERSION = 0.16.9
+MYPY_VERSION = 2.3.0
+# The folder of ruff and mypy. Name one that has your own, and nothing is installed.
+PYTHON_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gapless/ruff-$(RUFF_VERSION)-mypy-$(MYPY_VERSION)/bin
+PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
 
-.PHONY: help build bundle test-js test test-race test-embed test-api test-package test-slow test-interop record torture fuzz bench lint cross
+.PHONY: help build bundle test-js test test-race test-embed test-api test-package test-examples test-slow test-interop record torture fuzz bench lint lint-python cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,6 +49,9 @@ test-api: $(JS_PACKAGES) ## Check that no exported Go name or TypeScript declara
 test-package: $(JS_PACKAGES) ## Test the npm package as packed, and under Vite with React, Vue and Svelte
 	npm --prefix $(JS) run test:package
 
+test-examples: $(JS_PACKAGES) ## Run examples/agent and examples/dashboard in Chromium, by their READMEs
+	node --test --test-reporter=spec $(JS)/test/examples.test.js
+
 # Without the race detector, which multiplies the memory that these tests measure.
 test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)
 	go test -count=1 -timeout 20m -parallel 3 -tags slow -run '$(RUN)' ./integration/slow
@@ -69,12 +77,21 @@ record: $(JS_PACKAGES) ## Record what later versions must stay compatible with, 
 bench: ## Measure beside JetStream and Centrifugo (ARGS="-workloads bars", or ARGS=-h)
 	@go -C integration/bench run . $(ARGS)
 
-lint: $(JS_PACKAGES) ## Run Biome, tsc, go vet and golangci-lint, and check that the bundle is fresh
+lint: $(JS_PACKAGES) lint-python ## Run Biome, tsc, ruff, mypy, go vet and golangci-lint, and check that the bundle is fresh
 	npm --prefix $(JS) run lint
 	go vet ./...
 	$(GOLANGCI_LINT) run
 	cd integration/bench && go vet ./... && $(GOLANGCI_LINT) run
 	cd examples/embed && go vet ./... && $(GOLANGCI_LINT) run
+
+lint-python: $(PYTHON_TOOLS)/ruff ## Run only ruff and mypy
+	$(PYTHON_TOOLS)/ruff check --no-cache $(PYTHON_FILES)
+	$(PYTHON_TOOLS)/ruff format --no-cache --diff $(PYTHON_FILES)
+	$(PYTHON_TOOLS)/mypy --strict --cache-dir /dev/null $(PYTHON_FILES)
+
+$(PYTHON_TOOLS)/ruff:
+	@command -v micromamba >/dev/null || { echo "micromamba is needed to install ruff and mypy; install it, or set PYTHON_TOOLS to a folder that has both." >&2; exit 1; }
+	micromamba create -q -y -p $(dir $(PYTHON_TOOLS)) --override-channels -c conda-forge python=3.11 ruff=$(RUFF_VERSION) mypy=$(MYPY_VERSION)
 
 cross: ## Check that everything compiles for macOS and Windows
 	GOOS=darwin GOARCH=arm64 go vet ./...
