@@ -10,7 +10,8 @@ import (
 func checkDurable(h *history) error {
 	stored, batches := h.stored(), map[int64]*publish{}
 	for _, p := range h.inOrder() {
-		if p.Committed && stored[p.Serial] == nil {
+		// checkEnded judges one that is contested.
+		if p.Committed && !p.Contested && stored[p.Serial] == nil {
 			return breach("a committed SQL publish never reached the log", p)
 		}
 		if other := batches[p.Batch]; other != nil && p.Batch != 0 && (stored[other.Serial] == nil) != (stored[p.Serial] == nil) {

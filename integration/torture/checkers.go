@@ -24,6 +24,9 @@ var promises = []struct {
 	{"Retained", checkRetained},
 	{"Erased", checkErased},
 	{"Harmless", checkHarmless},
+	{"Conditional", checkConditional},
+	{"Ended", checkEnded},
+	{"Latest", checkLatest},
 }
 
 // judge returns the breaches by the name of the promise.

@@ -57,6 +57,9 @@ func startDatabase(t testing.TB) *database {
 	for _, stream := range keptStreams {
 		d.exec(`SELECT gapless.set_retention($1)`, stream)
 	}
+	for _, u := range standingRules() {
+		d.exec(`SELECT gapless.set_retention($1, $2, keep_last => $3)`, u.Pattern, u.MaxAge, u.KeepLast)
+	}
 	return d
 }
 

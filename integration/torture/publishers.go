@@ -36,6 +36,8 @@ type publisher struct {
 	ephemeral     bool
 	atomic        bool
 	probe         bool
+	// shape draws an event's stream and size. The default is drawEvent.
+	shape func(*rand.Rand) (stream string, pad int)
 
 	line int64
 }
@@ -71,6 +73,9 @@ func (r *round) publishers() []*publisher {
 // publishAll publishes while the load lasts. Its last batch may take until ctx ends.
 func (r *round) publishAll(ctx context.Context, p *publisher, dice *rand.Rand) {
 	defer p.via.close()
+	if p.shape == nil {
+		p.shape = drawEvent
+	}
 	interval, covered := time.Second/time.Duration(p.rate), time.Now()
 	for sleep(r.load, between(dice, publishTick/2, publishTick*3/2)) {
 		arrears := min(time.Since(covered), mostArrears)
@@ -79,7 +84,7 @@ func (r *round) publishAll(ctx context.Context, p *publisher, dice *rand.Rand) {
 			continue
 		}
 		covered = time.Now().Add(time.Duration(count)*interval - arrears)
-		batch := r.draft(p, count, func(int) (string, int) { return drawEvent(dice) })
+		batch := r.draft(p, count, func(int) (string, int) { return p.shape(dice) })
 		if r.deliver(ctx, p, batch); p.keys && dice.IntN(10) == 0 {
 			r.deliver(ctx, p, batch)
 		}
@@ -158,11 +163,16 @@ func (r *round) answer(d draft, a answer) {
 }
 
 // refuse records a refusal, unless it is one that faults can cause, and returns it.
-func (r *round) refuse(d draft, code protocol.Code) error {
-	if code != protocol.CodeUnavailable {
-		r.with(func(*history) { d.Refusal = code })
+// A defeat in a race is an answer like any other, and so no error.
+func (r *round) refuse(d draft, refusal *protocol.Error) error {
+	if d.Contested && (refusal.Code == protocol.CodeConflict || refusal.Code == protocol.CodeStreamEnded) {
+		r.noteDefeat(d, refusal)
+		return nil
 	}
-	return code
+	if refusal.Code != protocol.CodeUnavailable {
+		r.with(func(*history) { d.Refusal = refusal.Code })
+	}
+	return refusal
 }
 
 // burst sends each node more than the send buffers hold. Nothing durable follows,

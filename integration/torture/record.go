@@ -39,10 +39,12 @@ type history struct {
 
 	Publishes   map[int64]*publish
 	Subscribers []*subscriber
-	Trims       []trim
-	Rules       []*rule
-	Erases      []*erase
-	Samples     []sample
+	// Mirrors read with latest, so they may pass over events that Subscribers may not.
+	Mirrors []*subscriber
+	Trims   []trim
+	Rules   []*rule
+	Erases  []*erase
+	Samples []sample
 	// In Stalls the standby heard nothing, so that no commit could finish. In Outages Postgres was down.
 	Stalls, Outages []span
 
@@ -52,17 +54,17 @@ type history struct {
 
 // An event stands for its data by a checksum, and by the serial of its publish. A notice has no serial.
 type event struct {
-	ID, TS       int64
-	Stream, From string
-	Serial       int64
-	Sum          uint32
-	Notice       bool
+	ID, TS        int64
+	Stream, From  string
+	Serial        int64
+	Sum           uint32
+	Notice, Final bool
 }
 
 func digest(e protocol.Event) event {
 	digits, _, _ := bytes.Cut(bytes.TrimPrefix(e.Data, []byte(`{"n":`)), []byte(","))
 	serial, _ := strconv.ParseInt(string(digits), 10, 64) // no publish has the serial 0
-	return event{ID: e.ID, TS: e.TS, Stream: e.Stream, From: e.From, Serial: serial, Sum: crc32.ChecksumIEEE(e.Data)}
+	return event{ID: e.ID, TS: e.TS, Stream: e.Stream, From: e.From, Serial: serial, Sum: crc32.ChecksumIEEE(e.Data), Final: e.Final}
 }
 
 type row struct {
@@ -83,6 +85,7 @@ type publish struct {
 	// Those on one Line must be stored in the order of their serials, and those of
 	// one Batch all or not at all. Zero promises nothing.
 	Line, Batch int64
+	terms
 
 	Sent    moment
 	Answers []answer
@@ -90,6 +93,8 @@ type publish struct {
 	Committed, RolledBack bool
 	// Refusal is an error that sending again would not cure.
 	Refusal protocol.Code
+	// Defeats are the answers conflict and stream_ended, which only one that is Contested may get.
+	Defeats []defeat
 }
 
 type answer struct {
@@ -99,7 +104,7 @@ type answer struct {
 }
 
 func (p *publish) is(e event) bool {
-	return p != nil && p.Serial == e.Serial && p.Stream == e.Stream && p.From == e.From && p.Sum == e.Sum
+	return p != nil && p.Serial == e.Serial && p.Stream == e.Stream && p.From == e.From && p.Sum == e.Sum && p.Final == e.Final
 }
 
 // A subscriber is one client. Its token allows its patterns and no more.
@@ -257,7 +262,7 @@ func (h *history) head() protocol.Cursor {
 func newHistory(base protocol.Cursor) *history {
 	return &history{
 		Base: base, Publishes: map[int64]*publish{}, Notices: map[string][]notice{}, Deletions: map[int64]deletion{},
-		Rules: []*rule{{Pattern: "*", MaxAge: nodeRetention}},
+		Rules: append(standingRules(), &rule{Pattern: "*", MaxAge: nodeRetention}),
 	}
 }
 
@@ -274,6 +279,7 @@ func (h *history) next() *history {
 		if carried := p.Sent == 0; !carried && (p.Keyed || stored[serial] == nil) {
 			next.Publishes[serial] = &publish{
 				Serial: serial, Stream: p.Stream, From: p.From, Sum: p.Sum, Keyed: p.Keyed, Ephemeral: p.Ephemeral, RolledBack: p.RolledBack,
+				terms: p.terms,
 			}
 		}
 	}

@@ -140,6 +140,12 @@ func (r *round) play() {
 		dice := split(r.dice)
 		working.Go(func() { r.publishAll(publishing, p, dice) })
 	}
+	for _, w := range workloads {
+		for _, write := range w.writers(r) {
+			dice := split(r.dice)
+			working.Go(func() { write(publishing, dice) })
+		}
+	}
 	working.Go(func() { r.links.run(ctx, r) })
 	working.Go(func() { r.tokens.run(ctx, r) })
 	working.Go(func() { r.removals.run(ctx, r) })
@@ -166,6 +172,12 @@ func (r *round) startWatching(ctx context.Context, watching *sync.WaitGroup) {
 		dice := split(r.dice)
 		watching.Go(func() { r.subscribe(ctx, role, dice) })
 	}
+	for _, w := range workloads {
+		for _, read := range w.readers(r) {
+			dice := split(r.dice)
+			watching.Go(func() { read(ctx, dice) })
+		}
+	}
 	for _, n := range r.nodes {
 		watching.Go(func() { r.meter(ctx, n) })
 		watching.Go(func() { r.playDead(ctx, n) })
@@ -178,7 +190,7 @@ func (r *round) settle(ctx context.Context, conn *pgx.Conn) {
 	r.settleRemoval(ctx, conn, time.Now())
 	catchUp := func() bool {
 		r.fixGoal(ctx, conn)
-		return await(ctx, func() bool { return r.everyone((*history).caughtUp) })
+		return await(ctx, func() bool { return r.everyone((*history).caughtUp) && r.workloadsCaughtUp() })
 	}
 	if !catchUp() {
 		return

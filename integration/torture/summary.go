@@ -21,6 +21,8 @@ type summary struct {
 	// From the histories, between rounds.
 	events, duplicates, deliveries, ephemerals, signals, expired, commits int64
 	erased, lost, notices, skips                                          int64
+	// tallies are the workloads' counts, by what they count.
+	tallies map[string]int64
 
 	mu     sync.Mutex
 	faults map[string]int
@@ -40,7 +42,7 @@ type process struct {
 type counters struct{ drops, repairs int64 }
 
 func newSummary() *summary {
-	return &summary{faults: map[string]int{}, processes: map[process]counters{}}
+	return &summary{tallies: map[string]int64{}, faults: map[string]int{}, processes: map[process]counters{}}
 }
 
 func (s *summary) noteFault(at moment, name string) {
@@ -78,6 +80,11 @@ func (s *summary) noteVacuum(took time.Duration) {
 }
 
 func (s *summary) add(h *history) {
+	for _, w := range workloads {
+		for what, count := range w.tally(h) {
+			s.tallies[what] += count
+		}
+	}
 	for _, tx := range h.Transactions {
 		if tx.Failure == "" {
 			s.commits++
@@ -147,6 +154,11 @@ func (s *summary) check() error {
 	if s.events > 50_000 && (s.lost == 0 || s.notices == 0) {
 		return errors.New("no rule removed an event, or no notice was delivered, so the run proves nothing of removal")
 	}
+	for what, count := range s.tallies {
+		if s.events > 50_000 && count == 0 {
+			return fmt.Errorf("there were no %s, so the run proves nothing of them", what)
+		}
+	}
 	return nil
 }
 
@@ -174,6 +186,9 @@ func (s *summary) String() string {
 	line(s.expired, "cursors overtaken by a trim or a rule")
 	line(s.skips, "SKIPPED frames checked")
 	line(s.accessLost.Load(), "losses of access checked")
+	for _, what := range slices.Sorted(maps.Keys(s.tallies)) {
+		line(s.tallies[what], what)
+	}
 	line(s.commits, "commits of the application")
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,13 +9,20 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-relay/gapless/clientsdk"
+	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/protocol"
 )
+
+// publisherToken may publish to every stream, and end it.
+func (r *run) publisherToken(subject string) string {
+	claims := harness.Claims(subject)
+	claims["gapless"] = map[string][]string{"publish": {"*"}, "end": {"*"}}
+	return harness.Sign(r.t, claims)
+}
 
 // A socketTransport moves to the next node after a failure, unless it stays.
 type socketTransport struct {
@@ -28,14 +35,16 @@ type socketTransport struct {
 
 func (t *socketTransport) send(ctx context.Context, batch []draft) (err error) {
 	if t.socket == nil {
-		if t.socket, err = t.dial(ctx, t.front(t.node), t.token(batch[0].From, time.Hour, "*")); err != nil {
+		if t.socket, err = t.dial(ctx, t.front(t.node), t.publisherToken(batch[0].From)); err != nil {
 			return err
 		}
 	}
 	frames, firstRef := make([]protocol.Frame, len(batch)), t.lastRef+1
 	for i, d := range batch {
 		t.lastRef++
-		frames[i] = protocol.Frame{Type: protocol.TypePublish, Ref: t.lastRef, Stream: d.Stream, Key: d.key, Data: d.data, Ephemeral: d.Ephemeral}
+		frames[i] = protocol.Frame{
+			Type: protocol.TypePublish, Ref: t.lastRef, Stream: d.Stream, Key: d.key, Data: d.data, Ephemeral: d.Ephemeral, Expect: d.Expect, Final: d.Final,
+		}
 	}
 	// Several messages, so that order has to hold across appends too.
 	for message := range slices.Chunk(frames, len(frames)/2+1) {
@@ -49,7 +58,7 @@ func (t *socketTransport) send(ctx context.Context, batch []draft) (err error) {
 			return err
 		}
 		if f.Type != protocol.TypeOK {
-			return t.refuse(batch[max(0, f.Ref-firstRef)], f.Code)
+			return t.refuse(batch[max(0, f.Ref-firstRef)], &protocol.Error{Code: f.Code, Newest: f.Newest})
 		}
 		t.answer(batch[f.Ref-firstRef], answer{ID: f.ID, TS: f.TS, Duplicate: f.Duplicate})
 	}
@@ -72,7 +81,7 @@ type goTransport struct {
 
 func (t *goTransport) send(ctx context.Context, batch []draft) (err error) {
 	if t.sdk == nil {
-		if t.sdk, err = t.dialSDK(ctx, func() string { return t.token(batch[0].From, time.Hour, "*") }); err != nil {
+		if t.sdk, err = t.dialSDK(ctx, func() string { return t.publisherToken(batch[0].From) }); err != nil {
 			return err
 		}
 	}
@@ -85,7 +94,7 @@ func (t *goTransport) send(ctx context.Context, batch []draft) (err error) {
 	for i, d := range batch {
 		receipt, err := pending[i].Wait(ctx)
 		if refusal, ok := errors.AsType[*protocol.Error](err); ok {
-			return t.refuse(d, refusal.Code)
+			return t.refuse(d, refusal)
 		} else if err != nil {
 			return err
 		}
@@ -111,7 +120,7 @@ type httpTransport struct {
 func (t *httpTransport) send(ctx context.Context, batch []draft) error {
 	t.node++
 	response, err := t.request(ctx, http.MethodPost, "http://"+cmp.Or(t.only, t.front(t.node))+"/v1/events",
-		t.token(batch[0].From, time.Hour, "*"), bytes.NewReader(bodyOf(batch)), "Content-Type", "application/json")
+		t.publisherToken(batch[0].From), bytes.NewReader(bodyOf(batch)), "Content-Type", "application/json")
 	if err != nil {
 		return err
 	}
@@ -128,7 +137,7 @@ func (t *httpTransport) send(ctx context.Context, batch []draft) error {
 		if refusal.Code == protocol.CodeBadRequest {
 			return &refusal // a half-closed link cuts a body short
 		}
-		return t.refuse(batch[0], refusal.Code)
+		return t.refuse(batch[0], &refusal)
 	}
 	if len(batch) == 1 {
 		body = slices.Concat([]byte("["), body, []byte("]"))
@@ -147,10 +156,12 @@ func bodyOf(batch []draft) []byte {
 		Data      json.RawMessage `json:"data"`
 		Key       string          `json:"key,omitempty"`
 		Ephemeral bool            `json:"ephemeral,omitempty"`
+		Expect    *int64          `json:"expect,omitempty"`
+		Final     bool            `json:"final,omitempty"`
 	}
 	items := make([]item, len(batch))
 	for i, d := range batch {
-		items[i] = item{d.Stream, d.data, d.key, d.Ephemeral}
+		items[i] = item{d.Stream, d.data, d.key, d.Ephemeral, d.Expect, d.Final}
 	}
 	body, _ := json.Marshal(items) // the data is valid
 	if len(batch) == 1 {
@@ -179,8 +190,8 @@ func (t *sqlTransport) send(ctx context.Context, batch []draft) (err error) {
 	var statements pgx.Batch
 	statements.Queue("BEGIN")
 	for _, d := range batch {
-		statements.Queue(`SELECT gapless.publish($1, $2::text, key => nullif($3, ''), sender => $4, wake => $5)`,
-			d.Stream, string(d.data), d.key, d.From, wake)
+		statements.Queue(`SELECT gapless.publish($1, $2::text, key => nullif($3, ''), sender => $4, wake => $5, final => $6)`,
+			d.Stream, string(d.data), d.key, d.From, wake, d.Final)
 	}
 	if rollBack {
 		statements.Queue("ROLLBACK")
