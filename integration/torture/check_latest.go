@@ -3,7 +3,6 @@ package torture
 import (
 	"fmt"
 	"slices"
-	"sort"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -86,7 +85,7 @@ func (m *mirrorState) take(n note) error {
 
 func (m *mirrorState) checkHeld(synced note) error {
 	for stream, rows := range m.streams {
-		count := sort.Search(len(rows), func(i int) bool { return rows[i].ID > synced.ID })
+		count := countThrough(rows, synced.ID)
 		if count == 0 || !m.matches(stream) {
 			continue
 		}

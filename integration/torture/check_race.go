@@ -103,17 +103,6 @@ func (h *history) eachDefeat(code protocol.Code, explain func(*publish, defeat) 
 	return nil
 }
 
-// byStream returns each stream's events, without notices.
-func (h *history) byStream() map[string][]row {
-	streams := map[string][]row{}
-	for _, r := range h.Log {
-		if !r.Notice {
-			streams[r.Stream] = append(streams[r.Stream], r)
-		}
-	}
-	return streams
-}
-
 // goneBefore reports whether a row can have been trimmed, erased or removed when a later one was stored.
 func (h *history) goneBefore(r, later row) bool {
 	d, deleted := h.Deletions[r.ID]

@@ -13,13 +13,7 @@ const ruleOutlasts = 20 * time.Second
 // checkRetained: each row that left the table was trimmed, erased on request, or due
 // by a rule. Nothing that was due when the load ended stayed for good.
 func checkRetained(h *history) error {
-	// eventIDs lists each stream's events, to count those that follow a row.
-	eventIDs := map[string][]int64{}
-	for _, r := range h.Log {
-		if !r.Notice {
-			eventIDs[r.Stream] = append(eventIDs[r.Stream], r.ID)
-		}
-	}
+	streams := h.byStream()
 	for _, r := range h.Log {
 		if n, erased := h.noticeOf(r.event); erased && !slices.ContainsFunc(h.Erases, func(e *erase) bool { return e.explains(n, r.event) }) {
 			return breach("an event was erased, and nobody asked for that", r, n)
@@ -28,9 +22,8 @@ func checkRetained(h *history) error {
 		if !h.lostBy(r.event, math.MaxInt64) || r.ID <= h.floorBy(d.At) {
 			continue
 		}
-		ids := eventIDs[r.Stream]
-		upTo := func(id int64) int { return sort.Search(len(ids), func(i int) bool { return ids[i] > id }) }
-		if !slices.ContainsFunc(h.Rules, func(rule *rule) bool { return rule.removes(r, d, upTo(d.Head)-upTo(r.ID)) }) {
+		followers := countThrough(streams[r.Stream], d.Head) - countThrough(streams[r.Stream], r.ID)
+		if !slices.ContainsFunc(h.Rules, func(rule *rule) bool { return rule.removes(r, d, followers) }) {
 			return breach("an event was removed that no rule made due", r, d)
 		}
 	}

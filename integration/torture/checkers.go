@@ -50,8 +50,22 @@ func breach(what string, records ...any) error {
 }
 
 // after returns the rows with a greater id.
-func (h *history) after(id int64) []row {
-	return h.Log[sort.Search(len(h.Log), func(i int) bool { return h.Log[i].ID > id }):]
+func (h *history) after(id int64) []row { return h.Log[countThrough(h.Log, id):] }
+
+// countThrough counts the rows up to an id, among rows in order.
+func countThrough(rows []row, id int64) int {
+	return sort.Search(len(rows), func(i int) bool { return rows[i].ID > id })
+}
+
+// byStream returns each stream's events, without notices.
+func (h *history) byStream() map[string][]row {
+	streams := map[string][]row{}
+	for _, r := range h.Log {
+		if !r.Notice {
+			streams[r.Stream] = append(streams[r.Stream], r)
+		}
+	}
+	return streams
 }
 
 // at returns the row with this id, or a zero one.

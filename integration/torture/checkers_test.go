@@ -124,6 +124,53 @@ func servedAfter(node int, written moment) func(*history) {
 	}
 }
 
+// expects has an event's publish name a predecessor.
+func expects(id, predecessor int64) func(*history) {
+	return func(h *history) { h.Publishes[id].terms = terms{Contested: true, Expect: &predecessor} }
+}
+
+// defeated refuses a publish to a.1 that expects the first event. Unless it is in the log, it is a new one.
+func defeated(serial int64, code protocol.Code, newest int64) func(*history) {
+	return func(h *history) {
+		if h.Publishes[serial] == nil {
+			h.Publishes[serial] = &publish{Serial: serial, Stream: "a.1"}
+		}
+		expects(serial, 1)(h)
+		h.Publishes[serial].Defeats = []defeat{{Code: code, Newest: newest, At: 30}}
+	}
+}
+
+func unanswered(id int64) func(*history) {
+	return func(h *history) { h.Publishes[id].Answers = nil }
+}
+
+// ends makes an event final. The subscriber leaves, since what it saw was not.
+func ends(id int64) func(*history) {
+	return func(h *history) {
+		h.Log[id-1].Final, h.Table[id-1].Final, h.Publishes[id].Final, h.Subscribers = true, true, true, nil
+	}
+}
+
+// mirrored adds a watch to a mirror of a.1 and ab.0. It resumes unless it starts at 0.
+func mirrored(start int64, notes ...note) func(*history) {
+	return func(h *history) {
+		if h.Mirrors == nil {
+			h.Mirrors = []*subscriber{{Name: "mirror", Patterns: []string{"a.1", "ab.0"}}}
+		}
+		w := &watch{Node: new(0), Notes: append([]note{reached(start)}, notes...)}
+		if start > 0 {
+			w.After = &protocol.Cursor{ID: start}
+		}
+		h.Mirrors[0].Watches = append(h.Mirrors[0].Watches, w)
+	}
+}
+
+func syncedAt(id int64) note {
+	n := reached(id)
+	n.Synced, n.At = true, 50
+	return n
+}
+
 func TestSoundHistoriesPass(t *testing.T) {
 	for name, change := range map[string]func(*history){
 		"as it is": func(*history) {},
@@ -152,6 +199,15 @@ func TestSoundHistoriesPass(t *testing.T) {
 		"a rule expires a reader":                 steps(expireSecond, witnessed(reached(0), got(1), closed(protocol.CodeCursorExpired))),
 		"a reader skips, and is told":             steps(expireSecond, skips, saw(reached(0), got(1), skipped(2), got(4), got(5), probe)),
 		"a released client asks for what is kept": steps(expireSecond, witnessed(reached(0), got(1), got(4))),
+
+		"each event names its predecessor":      steps(expects(1, 0), expects(2, 1), expects(4, 2), defeated(7, protocol.CodeConflict, 2)),
+		"a removed event is no predecessor":     steps(expireSecond, expects(4, 1), func(h *history) { h.Deletions[2], h.Subscribers = deletion{At: 45, Head: 3}, nil }),
+		"a final event refuses a publish":       steps(ends(5), defeated(7, protocol.CodeStreamEnded, -1)),
+		"removing a final event reopens":        steps(ends(2), expireSecond, func(h *history) { h.Deletions[2] = deletion{At: 45, Head: 3} }),
+		"a mirror passes over what is replaced": steps(expireSecond, mirrored(0, got(1), syncedAt(1)), mirrored(1, got(3), got(5), syncedAt(5))),
+		"a trim expires a mirror": steps(mirrored(0, got(1), closed(protocol.CodeCursorExpired)), mirrored(0, got(5), syncedAt(5)), func(h *history) {
+			h.Trims = []trim{{Through: 3, Began: 30}}
+		}),
 	} {
 		h := soundHistory()
 		change(h)
@@ -264,6 +320,44 @@ var badHistories = map[string][]badHistory{
 		{"the last commit began before the fault", "committed nothing", func(h *history) { h.Transactions[0].From = 9 }},
 		{"a stuck listener holds a snapshot", "dead rows", func(h *history) { h.Inspections[0].BytesAfterVacuum = 8192 }},
 		{"abandoned reads keep their backends", "more than 13", func(h *history) { h.Inspections[0].Backends++ }},
+	},
+	"Conditional": {
+		{"two racers both win", "true predecessor", steps(expects(2, 1), expects(4, 1))},
+		{"expect 0 on a stream with events", "true predecessor", expects(2, 0)},
+		{"a predecessor that was removed only later", "true predecessor", steps(expireSecond, expects(4, 1))},
+		{"another stream's event is expected", "did not hold", expects(4, 3)},
+		{"an erased event is expected", "did not hold", steps(expects(5, 4), func(h *history) {
+			h.Notices["a.1"] = []notice{{Erasure: protocol.Erasure{ID: 4, Stream: "a.1", IDs: []int64{4}}}}
+		})},
+		{"expect is judged before the key", "not a duplicate", defeated(2, protocol.CodeConflict, 2)},
+		{"a conflict stores its event", "refused, and is stored", steps(unanswered(2), defeated(2, protocol.CodeConflict, 4))},
+		{"a conflict with what was expected", "with nothing", defeated(7, protocol.CodeConflict, 1)},
+		{"a conflict names another stream's event", "names no event", defeated(7, protocol.CodeConflict, 3)},
+		{"a conflict has no newest", "names no event", defeated(7, protocol.CodeConflict, -1)},
+		{"a conflict from a stale view", "overlooks", defeated(7, protocol.CodeConflict, 0)},
+	},
+	"Ended": {
+		{"a node has not heard of the end", "follows a final", ends(4)},
+		{"a final event that was removed only later", "follows a final", steps(ends(2), expireSecond)},
+		{"the end is judged before the key", "not a duplicate", steps(ends(5), defeated(5, protocol.CodeStreamEnded, -1))},
+		{"stream_ended stores its event", "refused, and is stored", steps(ends(5), unanswered(2), defeated(2, protocol.CodeStreamEnded, -1))},
+		{"an open stream refuses", "had no final", defeated(7, protocol.CodeStreamEnded, -1)},
+		{"the outbox drops a row of an open stream", "never ended", func(h *history) {
+			h.Publishes[7] = &publish{Serial: 7, Stream: "a.1", Committed: true, terms: terms{Contested: true}}
+		}},
+	},
+	"Latest": {
+		{"a quiet stream is left out", "newest event at SYNCED", mirrored(0, got(5), syncedAt(5))},
+		{"a stale event", "newest event at SYNCED", mirrored(0, got(3), got(4), syncedAt(5))},
+		{"live before the event that replaced one", "newest event at SYNCED", mirrored(0, got(3), syncedAt(4), got(5), syncedAt(5))},
+		{"a move to a node that lags", "newest event at SYNCED", steps(mirrored(0, got(3)), mirrored(3, syncedAt(3), got(4), got(5), syncedAt(5)))},
+		{"a new start leaves out what was sent before", "newest event at SYNCED", steps(mirrored(0, got(3)), mirrored(0, got(5), syncedAt(5)))},
+		{"a replay by name", "went back", mirrored(0, got(5), got(3), syncedAt(5))},
+		{"a changed event", "do not hold", steps(mirrored(0, got(3)), func(h *history) { h.Mirrors[0].Watches[0].Notes[1].Sum++ })},
+		{"a replaced event expires it", "it was expired", steps(expireSecond, mirrored(1, closed(protocol.CodeCursorExpired)))},
+		{"a replaced event is a loss", "told of a loss", steps(expireSecond, mirrored(0, skipped(2)))},
+		{"an invalid cursor", "not true", mirrored(1, closed(protocol.CodeCursorInvalid))},
+		{"stuck", "never caught up", mirrored(0, got(1), syncedAt(1))},
 	},
 }
 

@@ -13,13 +13,13 @@ import (
 // deletedSchema keeps a copy of each row that leaves the log, since an erase can take
 // one before any reader has seen it.
 const deletedSchema = `
-	CREATE TABLE deleted (id bigint PRIMARY KEY, ts bigint, stream text, sender text, data text, notice boolean, at bigint, head bigint);
+	CREATE TABLE deleted (id bigint PRIMARY KEY, ts bigint, stream text, sender text, data text, notice boolean, final boolean, at bigint, head bigint);
 	CREATE FUNCTION keep_deleted() RETURNS trigger LANGUAGE plpgsql AS $$
 	DECLARE
 	  head CONSTANT bigint := (SELECT head_id FROM gapless.bounds);
 	  at CONSTANT bigint := gapless.micros(clock_timestamp());
 	BEGIN
-	  INSERT INTO public.deleted SELECT id, ts, stream, sender, data, notice, at, head FROM gone;
+	  INSERT INTO public.deleted SELECT id, ts, stream, sender, data, notice, final, at, head FROM gone;
 	  RETURN NULL;
 	END $$;
 	CREATE TRIGGER keep_deleted AFTER DELETE ON gapless.log REFERENCING OLD TABLE AS gone EXECUTE FUNCTION keep_deleted()`
@@ -40,11 +40,11 @@ func (r *round) tail(ctx context.Context) {
 
 func (r *round) extendLog(ctx context.Context, conn *pgx.Conn) error {
 	rows, _ := conn.Query(ctx, `
-		SELECT id, ts, stream, coalesce(sender, ''), data, notice IS TRUE FROM gapless.log WHERE id > $1
-		UNION ALL SELECT id, ts, stream, coalesce(sender, ''), data, notice IS TRUE FROM deleted WHERE id > $1 ORDER BY id`, r.head().ID)
+		SELECT id, ts, stream, coalesce(sender, ''), data, notice IS TRUE, final IS TRUE FROM gapless.log WHERE id > $1
+		UNION ALL SELECT id, ts, stream, coalesce(sender, ''), data, notice IS TRUE, final IS TRUE FROM deleted WHERE id > $1 ORDER BY id`, r.head().ID)
 	var e protocol.Event
 	var isNotice bool
-	_, err := pgx.ForEachRow(rows, []any{&e.ID, &e.TS, &e.Stream, &e.From, (*[]byte)(&e.Data), &isNotice}, func() (err error) {
+	_, err := pgx.ForEachRow(rows, []any{&e.ID, &e.TS, &e.Stream, &e.From, (*[]byte)(&e.Data), &isNotice, &e.Final}, func() (err error) {
 		r.with(func(h *history) {
 			next := row{digest(e), r.moment(e.TS), r.now()}
 			if isNotice {
@@ -65,10 +65,11 @@ func (r *round) head() (head protocol.Cursor) {
 }
 
 func readEvents(ctx context.Context, conn *pgx.Conn) ([]event, error) {
-	rows, _ := conn.Query(ctx, `SELECT id, ts, stream, coalesce(sender, ''), data FROM gapless.events ORDER BY id`)
+	rows, _ := conn.Query(ctx, `SELECT id, e.ts, e.stream, coalesce(e.sender, ''), e.data, log.final IS TRUE
+		FROM gapless.events e JOIN gapless.log USING (id) ORDER BY id`)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (event, error) {
 		var e protocol.Event
-		err := row.Scan(&e.ID, &e.TS, &e.Stream, &e.From, (*[]byte)(&e.Data))
+		err := row.Scan(&e.ID, &e.TS, &e.Stream, &e.From, (*[]byte)(&e.Data), &e.Final)
 		return digest(e), err
 	})
 }

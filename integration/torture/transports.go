@@ -87,7 +87,14 @@ func (t *goTransport) send(ctx context.Context, batch []draft) (err error) {
 	}
 	pending := make([]*clientsdk.Pending, len(batch))
 	for i, d := range batch {
-		if pending[i], err = t.sdk.PublishAsync(ctx, d.Stream, json.RawMessage(d.data)); err != nil {
+		var options []clientsdk.PublishOption
+		if d.Expect != nil {
+			options = append(options, clientsdk.Expect(*d.Expect))
+		}
+		if d.Final {
+			options = append(options, clientsdk.Final())
+		}
+		if pending[i], err = t.sdk.PublishAsync(ctx, d.Stream, json.RawMessage(d.data), options...); err != nil {
 			return err
 		}
 	}
