@@ -19,7 +19,7 @@ from urllib.request import Request, urlopen
 RELAY = "http://127.0.0.1:7480"
 PORT = 8000
 ATTEMPTS = 30
-MAX_PROMPT_BYTES = 8000
+MAX_PROMPT_BYTES = 8192
 
 
 class Superseded(Exception):
