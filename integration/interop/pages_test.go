@@ -29,6 +29,23 @@ func TestCommandsOfGettingStartedWork(t *testing.T) {
 	followPage(term, "docs/getting-started.md", "@db/", "@"+host+"/")
 }
 
+func TestCommandsOfTheGuideToStateWork(t *testing.T) {
+	t.Parallel()
+	term, relay := newTerminal(t), harness.NewRelay(t)
+	term.set("GAPLESS_URL="+relay.Addr, "PATH="+filepath.Dir(harness.Binary(t))+":"+term.get("PATH"))
+	r := &reader{terminal: term}
+	for line := range strings.Lines(strings.Join(codeBlocks(t, "docs/state.md", "sh"), "")) {
+		r.enter(strings.TrimSpace(line))
+	}
+	r.subs[0].WaitForOutput("shipped")
+	if printed := r.subs[0].Stdout(); strings.Count(printed, "\n") != 2 {
+		t.Errorf("sub --latest printed:\n%swant one event of each order", printed)
+	}
+	if run := term.run("bash", "-c", "gapless history run.7"); strings.Count(run, "\n") != 3 || !strings.Contains(run, `"final":true`) {
+		t.Errorf("the run holds:\n%swant two tokens and its end", run)
+	}
+}
+
 // administer runs statements as the superuser, and returns the server's host:port.
 func administer(t *testing.T, server *pgtest.Server, statements ...string) string {
 	t.Helper()

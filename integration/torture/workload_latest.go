@@ -46,13 +46,13 @@ func drawUpdate(dice *rand.Rand) (stream string, pad int) {
 }
 
 func (latestWorkload) readers(r *round) (jobs []job) {
-	for _, s := range []subscriber{
+	for _, s := range slices.Repeat([]subscriber{
 		{Name: "mirror", Patterns: []string{rowPattern}, Syncs: true},
 		{Name: "mirror-slow", Patterns: []string{rowPattern}, Syncs: true, Slow: true},
 		{Name: "mirror-bare", Patterns: []string{rowPattern}},
 		{Name: "mirror-bare-slow", Patterns: []string{rowPattern}, Slow: true},
 		{Name: "mirror-named", Patterns: []string{"row.0", "row.1", "row.30", "row.60"}, Syncs: true},
-	} {
+	}, 2) {
 		r.with(func(h *history) { h.Mirrors = append(h.Mirrors, &s) })
 		jobs = append(jobs, func(ctx context.Context, dice *rand.Rand) {
 			(&mirror{round: r, subscriber: &s, dice: dice}).roam(ctx)
@@ -101,11 +101,12 @@ func (m *mirror) roam(ctx context.Context) {
 		if err := m.visit(ctx, m.dice.IntN(nodeCount)); err != nil {
 			sleep(ctx, retryPause)
 		}
-		switch m.dice.IntN(12) {
-		case 0:
+		switch n := m.dice.IntN(12); {
+		case m.load.Err() != nil:
+		case n == 0:
 			m.cursor = nil
-		case 1, 2:
-			sleep(m.load, between(m.dice, rowAge/2, 3*rowAge))
+		case n == 1:
+			sleep(ctx, between(m.dice, rowAge, 4*rowAge))
 		}
 	}
 }
@@ -121,11 +122,17 @@ func (m *mirror) visit(ctx context.Context, node int) error {
 		return err
 	}
 	defer s.close()
+	cut := time.AfterFunc(between(m.dice, 100*time.Millisecond, 2*rowAge), func() {
+		if m.load.Err() == nil {
+			s.close()
+		}
+	})
+	defer cut.Stop()
 	w := m.watch(m.subscriber, watch{After: m.cursor, Node: &node})
 	err = s.send(ctx, protocol.Frame{
 		Type: protocol.TypeSubscribe, Sub: 1, Streams: m.Patterns, After: m.cursor, Latest: true, MaxBytes: mirrorReplayBytes,
 	})
-	for frames := 1 + m.dice.IntN(8<<m.dice.IntN(7)); err == nil && (frames > 0 || m.load.Err() != nil); frames-- {
+	for frames := 1 + m.dice.IntN(8<<m.dice.IntN(6)); err == nil && (frames > 0 || m.load.Err() != nil); frames-- {
 		var f protocol.Frame
 		if f, err = s.read(ctx); err != nil {
 			break
@@ -140,8 +147,8 @@ func (m *mirror) visit(ctx context.Context, node int) error {
 				m.cursor = nil
 			}
 		}
-		if m.Slow && m.dice.IntN(100) == 0 {
-			sleep(m.load, between(m.dice, rowAge/4, 2*rowAge))
+		if m.Slow && m.dice.IntN(50) == 0 {
+			sleep(m.load, between(m.dice, rowAge/8, rowAge))
 		}
 	}
 	return err
