@@ -49,10 +49,11 @@ type model struct {
 }
 
 // mayLeaveOut reports whether the view has Latest, may be in a replay, and the event was replaced.
+// A notice is replaced only once retention has removed it.
 func (m *model) mayLeaveOut(v *view, id int64) bool {
 	_, notice := m.log.notices[id]
 	live := v.synced && !v.paused && v.repairsAtSynced == m.hub.Stats().Repairs
-	return v.Latest && !notice && !live && m.log.newestEver(m.log.events[id-1].Stream, m.log.head()) > id
+	return v.Latest && (!notice || m.log.removed[id]) && !live && m.log.newestEver(m.log.events[id-1].Stream, m.log.head()) > id
 }
 
 // checkHoldsNewest is the promise of SYNCED. It fails if an event was left out for one that is yet to come.
@@ -298,6 +299,11 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 				}
 				if mostlyTrue.Draw(t, "the hub is told") {
 					r.feed()
+				}
+			},
+			"replace ahead of the hub": func(*rapid.T) {
+				for _, e := range r.log.events[max(0, r.log.head()-3):] {
+					r.commit(e.Stream, 10)
 				}
 			},
 			"remove":               func(t *rapid.T) { m.drawRemoval(t)() },
