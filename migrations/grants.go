@@ -19,7 +19,7 @@ var relayKind = roleKind{
 		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after", "revoke_tokens",
 		"upgrade_finished", "begin_removal", "trim_log", "raise_floor", "upkeep_due", "upkeep", "upkeep_step",
 		"unnoticed_erases", "list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
-		"position_before", "final_event", "finals_used",
+		"position_before", "final_event", "finals_used", "load_grants",
 		// Nodes of v0.1.0 call these.
 		"append", "append_rows", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
@@ -29,9 +29,11 @@ var relayKind = roleKind{
 var appKind = roleKind{
 	name: "app",
 	routines: []string{
-		"schema_version", "cursor", "publish", "revoke", "erase", "set_retention", "unset_retention",
+		"schema_version", "cursor", "publish", "revoke", "erase", "set_retention", "unset_retention", "allow", "disallow", "escape",
 		// The commands "erase" and "retention" call these.
 		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 	},
-	tables: map[string][]string{"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "rejected": {"SELECT", "DELETE"}},
+	tables: map[string][]string{
+		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "rejected": {"SELECT", "DELETE"},
+	},
 }

@@ -61,7 +61,7 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 func (f *Frame) appendReadOptions(dst []byte) []byte {
 	dst = appendFlag(dst, "skip_removed", f.SkipRemoved)
 	dst = appendPresentInt(dst, "since", f.Since)
-	return appendFlag(dst, "latest", f.Latest)
+	return appendFlag(appendFlag(dst, "latest", f.Latest), "allowed", f.Allowed)
 }
 
 func (f *Frame) appendAnswerFields(dst []byte) []byte {
@@ -87,6 +87,8 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 		dst = f.Event().appendFields(append(dst, ','))
 	case TypeErased:
 		dst = f.Erasure().appendFields(append(dst, ','))
+	case TypeAccess:
+		dst = f.Access().appendFields(append(dst, ','))
 	case TypeStreamList:
 		dst = appendText(f.List.appendStreams(appendName(dst, "list")), "next_stream", f.List.Next)
 	case TypeSyncRequired:

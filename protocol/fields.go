@@ -52,10 +52,14 @@ const (
 	fieldLatest
 	fieldSince
 	fieldNewest
+	fieldAllowed
+	fieldAdded
+	fieldRemoved
+	fieldReset
 
 	eventFields = fieldID | fieldTS | fieldStream | fieldData
 	// These say where a subscription or a page of history starts, and what it leaves out.
-	readFields = fieldAfter | fieldAfterTS | fieldSince | fieldLatest | fieldSkipRemoved
+	readFields = fieldAfter | fieldAfterTS | fieldSince | fieldLatest | fieldSkipRemoved | fieldAllowed
 	// A notice has these, and one of fieldIDs and fieldThrough.
 	noticeFields = fieldID | fieldTS | fieldStream
 )
@@ -68,6 +72,7 @@ var fieldNames = [...]string{
 	"events", "more", "next", "next_ts", "reason", "dropped", "code", "message",
 	"skip_removed", "ids", "through", "erased", "skipped", "after_stream", "list", "next_stream",
 	"expect", "final", "latest", "since", "newest",
+	"allowed", "added", "removed", "reset",
 }
 
 func fieldNamed(name []byte) fieldSet {
@@ -118,6 +123,8 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 		required, optional = fieldRef|fieldStream, fieldID
 	case TypeErased:
 		required, optional = fieldSub|noticeFields, fieldIDs|fieldThrough
+	case TypeAccess:
+		required, optional = fieldSub|fieldID, fieldTS|fieldAdded|fieldRemoved|fieldReset
 	case TypeStreams:
 		required, optional = fieldRef|fieldStreams, fieldAfterStream|fieldLimit
 	case TypeStreamList:

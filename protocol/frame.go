@@ -34,6 +34,7 @@ const (
 	TypeSkipped      Type = "SKIPPED"
 	TypeProgress     Type = "PROGRESS"
 	TypeStreamList   Type = "STREAM_LIST"
+	TypeAccess       Type = "ACCESS"
 )
 
 // FeatureSync is listed by a client that answers SYNC_REQUIRED itself.
@@ -107,6 +108,10 @@ type Frame struct {
 	Latest bool   // SUBSCRIBE, HISTORY
 	Since  *int64 // SUBSCRIBE, HISTORY: microseconds since the Unix epoch
 	Newest *int64 // ERROR
+
+	Allowed        bool     // SUBSCRIBE, HISTORY
+	Added, Removed []string // ACCESS
+	Reset          bool     // ACCESS
 }
 
 // Event returns the event that an EVENT frame carries.
@@ -117,6 +122,11 @@ func (f *Frame) Event() Event {
 // Erasure returns the notice that an ERASED frame carries.
 func (f *Frame) Erasure() Erasure {
 	return Erasure{ID: f.ID, TS: f.TS, Stream: f.Stream, IDs: f.IDs, Through: f.Through}
+}
+
+// Access returns the change that an ACCESS frame carries.
+func (f *Frame) Access() AccessChange {
+	return AccessChange{ID: f.ID, TS: f.TS, Added: f.Added, Removed: f.Removed, Reset: f.Reset}
 }
 
 // Cursor returns the position in an OK, EVENT, SUBSCRIBED, SYNCED, ERASED, SKIPPED or PROGRESS frame.

@@ -95,7 +95,7 @@ func stem(pattern string) string { return strings.TrimSuffix(pattern, "*") }
 // covers reports whether inner, a stream or a pattern, lies inside outer.
 func covers(outer, inner string) bool {
 	if prefix, wild := strings.CutSuffix(outer, "*"); wild {
-		return strings.HasPrefix(inner, prefix) && !strings.HasPrefix(inner, "$")
+		return strings.HasPrefix(inner, prefix) && !IsReserved(inner)
 	}
 	return outer == inner
 }

@@ -18,6 +18,8 @@ func (d *decoder) readStateField(field fieldSet, v value) (err error) {
 		f.Since, err = asPresentInt(v)
 	case fieldNewest:
 		f.Newest, err = asPresentInt(v)
+	default:
+		err = d.readAccessField(field, v)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"strings"
 	"unicode"
 	"unicode/utf8"
 )
@@ -12,6 +13,9 @@ func CheckStream(name string) error {
 	}
 	return nil
 }
+
+// IsReserved reports whether a stream is one of the relay's own, which "*" does not match and no client publishes to.
+func IsReserved(stream string) bool { return strings.HasPrefix(stream, "$") }
 
 const nameRule = "use 1 to 255 bytes of UTF-8 with no space, control character, '*' or ',', and no '$' at the start"
 

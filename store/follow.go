@@ -24,6 +24,9 @@ const (
 
 var everything, _ = protocol.ParsePatterns("*")
 
+// everyPrefix takes the reserved streams too.
+var everyPrefix = []string{"", "$"}
+
 // A follower hands the log to the [Sink], which in a relay is the hub, in order and
 // with no event left out.
 //
@@ -182,7 +185,7 @@ func (plainSink) NoteRemoved(int64) {}
 func (plainSink) DropRemoved()      {}
 
 func (s plainSink) DeliverPage(page protocol.Page) {
-	if page.Skipped {
+	if keepMatches(&page, everything); page.Skipped {
 		s.RaiseFloor(page.Next)
 	} else if len(page.Events) > 0 {
 		s.Deliver(page.Events)
@@ -213,7 +216,7 @@ func (s *survey) addTo(q pgpool.Query) pgpool.Query {
 func (f *follower) poll(ctx context.Context) {
 	s, began := f.store, time.Now()
 	var r pageResult
-	q := r.query(protocol.Query{Patterns: everything, After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
+	q := r.queryFor([]string{}, everyPrefix, protocol.Query{After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
 		q = seen.addTo(q)

@@ -47,10 +47,18 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 		}
 	}
 	page := r.page()
+	keepMatches(&page, q.Patterns)
 	if q.Latest {
 		page.ReplacedThrough = r.head.ID
 	}
 	return page, nil
+}
+
+// keepMatches drops the rows of reserved streams that a search for "*" has brought along.
+func keepMatches(page *protocol.Page, patterns protocol.Patterns) {
+	unwanted := func(stream string) bool { return protocol.IsReserved(stream) && !patterns.Match(stream) }
+	page.Events = slices.DeleteFunc(page.Events, func(e protocol.Event) bool { return unwanted(e.Stream) })
+	page.Erased = slices.DeleteFunc(page.Erased, func(e protocol.Erasure) bool { return unwanted(e.Stream) })
 }
 
 // A pageResult is what gapless.read_page saw in one snapshot.
@@ -78,6 +86,11 @@ const pageSQL = `* FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8, $9)`
 
 func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	names, prefixes := q.Patterns.Split()
+	return r.queryFor(names, prefixes, q)
+}
+
+// queryFor takes names and prefixes in place of the query's patterns.
+func (r *pageResult) queryFor(names, prefixes []string, q protocol.Query) pgpool.Query {
 	var after, afterTS, before *int64
 	if q.After != nil {
 		after, afterTS = new(q.After.ID), new(q.After.TS)

@@ -80,7 +80,7 @@ type RemovalSink interface {
 	Sink
 	// DeliverPage gives all that the log holds after the head, up to the page's Next,
 	// which is the new head. If Skipped is set, retention may have removed some of that
-	// span first, notices included.
+	// span first, notices included. It has the reserved streams too, which no other sink is given.
 	DeliverPage(page protocol.Page)
 	// NoteRemoved gives the highest id that retention has removed above the floor,
 	// whenever that rises, and after each Reset. It may be past the head.

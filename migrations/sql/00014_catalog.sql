@@ -49,7 +49,8 @@ CREATE VIEW gapless.erased_streams AS SELECT stream, through FROM gapless.erasur
 
 CREATE OR REPLACE VIEW gapless.events AS
 SELECT id, ts, stream, data, key, sender FROM gapless.log
-WHERE ts > 0 AND notice IS NULL AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = log.stream AND e.through >= log.id);
+WHERE ts > 0 AND notice IS NULL AND stream <> '$access'
+  AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = log.stream AND e.through >= log.id);
 
 -- newest_event returns the id of a stream's newest event, or no row. Postgres inlines it.
 CREATE FUNCTION gapless.newest_event(wanted text) RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
@@ -65,7 +66,7 @@ SELECT coalesce((SELECT reached FROM gapless.progress WHERE task = 'fold' ORDER 
 -- The catalog's figures, but for a stream that is being deleted, whose newer events are counted.
 CREATE VIEW gapless.folded_streams AS
 SELECT stream, events, bytes, newest, newest_ts FROM gapless.catalog
-WHERE events > 0 AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = catalog.stream)
+WHERE events > 0 AND stream <> '$access' AND NOT EXISTS (SELECT FROM gapless.erased_streams e WHERE e.stream = catalog.stream)
 UNION ALL
 SELECT erased.stream, since.* FROM (SELECT stream, max(through) AS through FROM gapless.erased_streams GROUP BY stream) erased, LATERAL (
   SELECT count(*) AS events, sum(octet_length(data)), max(id), max(ts) FROM gapless.log
@@ -97,7 +98,9 @@ BEGIN
   FOR range IN
     SELECT * FROM (
       SELECT name COLLATE "C" AS first, (name || ' ') COLLATE "C" AS beyond FROM unnest(names) name
-      UNION ALL SELECT prefix, gapless.prefix_end(prefix) FROM unnest(prefixes) prefix
+      UNION ALL SELECT prefix, gapless.prefix_end(prefix) FROM unnest(prefixes) prefix WHERE prefix <> ''
+      -- '*' leaves out the reserved streams, which sort from '$' up to '%'.
+      UNION ALL SELECT * FROM (VALUES ('', '$'), ('%', gapless.prefix_end(''))) unreserved WHERE '' = ANY (prefixes)
     ) ranges WHERE beyond > after ORDER BY first
   LOOP
     page := page || ARRAY(

@@ -45,10 +45,11 @@ CREATE FUNCTION gapless.pattern_end(pattern text) RETURNS text LANGUAGE sql IMMU
 RETURN CASE WHEN gapless.is_prefix(pattern) THEN gapless.prefix_end(gapless.stem(pattern)) ELSE pattern || ' ' END;
 
 -- rule_for returns the most specific rule that covers a stream or a pattern, or nulls.
+-- '*' does not cover the reserved streams, which start with '$'. With no rule, those are kept for a day.
 CREATE FUNCTION gapless.rule_for(name text) RETURNS gapless.rules LANGUAGE plpgsql STABLE AS $$
 DECLARE
   segments CONSTANT text[] := string_to_array(name, '.');
-  candidates text[] := ARRAY[name, '*'];
+  candidates text[] := ARRAY[name, CASE WHEN NOT name ^@ '$' THEN '*' END];
   prefix text := '';
   rule gapless.rules;
 BEGIN
@@ -57,13 +58,19 @@ BEGIN
     candidates := candidates || (prefix || '*');
   END LOOP;
   SELECT * INTO rule FROM gapless.rules WHERE pattern = ANY (candidates) ORDER BY pattern = name DESC, length(pattern) DESC LIMIT 1;
+  IF NOT FOUND AND name ^@ '$' THEN
+    RETURN ROW(coalesce(candidates[3], name), '1 day', NULL, false, 0)::gapless.rules;
+  END IF;
   RETURN rule;
 END $$;
+
+CREATE FUNCTION gapless.is_pattern(pattern text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN pattern IS NOT DISTINCT FROM '*' OR gapless.is_stream_name(CASE WHEN right(pattern, 2) = '.*' THEN left(pattern, -1) ELSE pattern END);
 
 CREATE FUNCTION gapless.check_rule(pattern text, max_age interval, max_events bigint, keep_last boolean) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
   problem CONSTANT text := CASE
-    WHEN pattern IS DISTINCT FROM '*' AND NOT gapless.is_stream_name(CASE WHEN right(pattern, 2) = '.*' THEN left(pattern, -1) ELSE pattern END)
+    WHEN NOT gapless.is_pattern(pattern)
       THEN format('bad pattern %s; use a stream name, ''*'', or a prefix that ends in ''.*'', as in chat.*', coalesce(to_json(left(pattern, 64))::text, 'NULL'))
     WHEN max_age <= '0' OR max_age > '1000 years' THEN 'max_age is out of range; give a time such as ''7 days'', or leave it out to keep events of any age'
     WHEN max_events < 1 THEN 'max_events is under 1; give how many events each stream keeps, or leave it out'
@@ -123,7 +130,10 @@ END $$;
 -- schedule_retention makes those of the streams due whose new rows may have given their rule something to do.
 CREATE FUNCTION gapless.schedule_retention(streams text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  IF EXISTS (SELECT FROM gapless.rules) THEN
+  IF NOT EXISTS (SELECT FROM gapless.rules) THEN
+    streams := ARRAY(SELECT stream FROM unnest(streams) stream WHERE stream ^@ '$');
+  END IF;
+  IF cardinality(streams) > 0 THEN
     UPDATE gapless.catalog SET due_at = clock_timestamp() WHERE stream = ANY (ARRAY(
       SELECT c.stream FROM gapless.catalog c, gapless.rule_for(c.stream) rule
       WHERE c.stream = ANY (streams) AND coalesce(c.due_at > clock_timestamp() + interval '5 s', true)
@@ -307,7 +317,7 @@ BEGIN
     SELECT l.through, l.rule FROM losses l WHERE l.stream = ANY (names)
     UNION ALL
     -- Rules that lie within a prefix.
-    SELECT r.through, r.rule FROM recent r WHERE r.stem ^@ ANY (prefixes)
+    SELECT r.through, r.rule FROM recent r WHERE r.stem ^@ ANY (CASE WHEN r.stem ^@ '$' THEN array_remove(prefixes, '') ELSE prefixes END)
     UNION ALL
     -- Prefixes that lie within a rule.
     SELECT highest.* FROM unnest(prefixes) prefix, LATERAL (
@@ -319,7 +329,8 @@ BEGIN
     -- A merged mark counts for all under its rule, but for what a narrower rule has kept from it.
     SELECT least(r.merged, CASE WHEN r.rule = '' OR own.pattern <> r.rule AND own.pattern ^@ r.stem THEN own.ruled_since END), r.rule
     FROM recent r, LATERAL (
-      SELECT pattern FROM (SELECT unnest(names) UNION ALL SELECT unnest(prefixes) || '*') asked(pattern) WHERE r.merged > lo AND pattern ^@ r.stem OFFSET 0
+      SELECT pattern FROM (SELECT unnest(names) UNION ALL SELECT unnest(prefixes) || '*') asked(pattern)
+      WHERE r.merged > lo AND pattern ^@ r.stem AND (pattern ^@ '$') = (r.stem ^@ '$') OFFSET 0
     ) covered, gapless.rule_for(covered.pattern) own
   ) marks WHERE marks.through > lo ORDER BY marks.through DESC LIMIT 1;
 END $$;
@@ -329,6 +340,6 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 -- +goose Down
 DROP FUNCTION gapless.loss_after, gapless.merge_losses, gapless.sweep_unruled, gapless.apply_rules, gapless.due_rows, gapless.expire_rows,
   gapless.apply_rule_change, gapless.schedule_retention, gapless.preview_retention, gapless.unset_retention, gapless.set_retention,
-  gapless.check_rule, gapless.rule_for, gapless.pattern_end, gapless.is_prefix, gapless.stem;
+  gapless.check_rule, gapless.is_pattern, gapless.rule_for, gapless.pattern_end, gapless.is_prefix, gapless.stem;
 DROP VIEW gapless.retention;
 DROP TABLE gapless.rule_losses, gapless.losses, gapless.rule_changes, gapless.rules;

@@ -100,6 +100,9 @@ END $$;
 -- may be null, the log's bounds, and what retention has taken after after_id. Being
 -- STABLE, it reads all of that in one snapshot, so that no removal can overtake it unnoticed.
 --
+-- The prefix '' stands for '*', which matches no reserved stream. Such rows may still come
+-- with it, and the caller drops those that it did not ask for.
+--
 -- Each kind of text comes joined, with its lengths, which is far cheaper than an array
 -- of texts. notices, finals and erased list the notices, the final events, and the rows to leave out.
 CREATE FUNCTION gapless.read_page(
@@ -121,9 +124,13 @@ DECLARE
   largest int;
   share int := max_bytes / max_rows;
   -- The commonest reads need no search: one index has their events in order.
-  whole_log CONSTANT boolean := NOT (backward OR latest) AND prefixes = '{""}';
+  whole_log CONSTANT boolean := NOT latest AND '' = ANY (prefixes);
   single CONSTANT boolean := cardinality(names) = 1 AND cardinality(prefixes) = 0;
   one_stream CONSTANT boolean := NOT (backward OR latest) AND single;
+  with_reserved CONSTANT boolean := cardinality(names) + cardinality(prefixes) > 1;
+  longest_span CONSTANT int := 65536;
+  -- The last id that the search covers.
+  edge bigint;
 BEGIN
   IF pg_is_in_recovery() THEN
     -- A standby that lags would look like a rewound log.
@@ -148,13 +155,20 @@ BEGIN
     lo := greatest(lo, (SELECT least(hi - 1, max(through)) FROM gapless.erased_streams WHERE stream = names[1] HAVING count(*) > 0));
   END IF;
 
-  IF whole_log OR one_stream THEN
-    next_id := hi;
+  IF whole_log AND NOT with_reserved AND hi - lo > longest_span THEN
+    -- Any number of reserved rows may have to be passed over.
+    edge := CASE WHEN backward THEN greatest(lo + 1, (SELECT max(id) FROM gapless.log WHERE id > lo AND id <= hi) - longest_span)
+      ELSE least(hi, (SELECT min(id) FROM gapless.log WHERE id > lo AND id <= hi) + longest_span) END;
+  ELSIF whole_log OR one_stream THEN
+    edge := CASE WHEN backward THEN lo + 1 ELSE hi END;
+  ELSIF latest AND '' = ANY (prefixes) THEN
+    SELECT * INTO matches, edge FROM gapless.find_latest('{}', '{""}', lo, hi, max_rows);
   ELSIF latest THEN
-    SELECT * INTO matches, next_id FROM gapless.find_latest(names, prefixes, lo, hi, max_rows);
+    SELECT * INTO matches, edge FROM gapless.find_latest(names, prefixes, lo, hi, max_rows);
   ELSE
-    SELECT * INTO matches, next_id FROM gapless.find(names, prefixes, lo, hi, backward, max_rows);
+    SELECT * INTO matches, edge FROM gapless.find(names, prefixes, lo, hi, backward, max_rows);
   END IF;
+  next_id := edge;
   -- A running total of sizes would more than double the cost. So read on the hope that
   -- no event is over its share of the bytes, and if one is, read again what fits.
   LOOP
@@ -169,7 +183,11 @@ BEGIN
              octet_length(data) + 2 * (octet_length(stream) + coalesce(octet_length(sender), 0)) + 84 AS size
       FROM (
         -- Only one of these yields rows.
-        (SELECT * FROM gapless.log WHERE whole_log AND id > lo AND id <= hi ORDER BY id LIMIT max_rows)
+        (SELECT * FROM gapless.log WHERE whole_log AND NOT backward AND id > lo AND id <= edge AND (with_reserved OR NOT stream ^@ '$')
+         ORDER BY id LIMIT max_rows)
+        UNION ALL
+        (SELECT * FROM gapless.log WHERE whole_log AND backward AND id >= edge AND id <= hi AND (with_reserved OR NOT stream ^@ '$')
+         ORDER BY id DESC LIMIT max_rows)
         UNION ALL
         (SELECT * FROM gapless.log WHERE one_stream AND ts > 0 AND stream = names[1] AND id + 0 > lo AND id + 0 <= hi
          ORDER BY id + 0 LIMIT max_rows)
