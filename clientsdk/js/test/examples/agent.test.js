@@ -6,7 +6,7 @@ import { openReadme, sql } from "./readme.js";
 
 /** Passes requests on to `dev`. Each of `faults` is done to one publish, in turn. */
 async function startProxy(t) {
-  const proxy = { faults: [], streams: new Set() };
+  const proxy = { faults: [], refusals: 0, streams: new Set() };
   const server = createServer((incoming, outgoing) => {
     const fault = incoming.method === "POST" ? proxy.faults.shift() : undefined;
     if (fault === "unavailable") {
@@ -15,6 +15,7 @@ async function startProxy(t) {
     const forwarded = request(dev.url + incoming.url, { method: incoming.method, headers: incoming.headers });
     forwarded.on("error", () => outgoing.destroy());
     forwarded.on("response", (answer) => {
+      if (answer.statusCode === 409) proxy.refusals++;
       if (fault === "lose the answer") outgoing.destroy();
       else answer.pipe(outgoing.writeHead(answer.statusCode, answer.headers));
     });
@@ -87,11 +88,12 @@ test("the agent example", async (t) => {
   });
 
   await t.test("Stop ends a run for its writer too", async () => {
+    proxy.refusals = 0;
     await start("stopped", "Why?");
     await page.goto(`${site}/?run=stopped`);
     await page.click("#stop");
     await shows(page, "Stopped");
-    await start("stopped", "Again?");
+    await until("the writer to be refused", () => proxy.refusals === 1);
     assert.deepEqual((await eventsOf("stopped")).at(-1).data, { end: "Stopped" });
   });
 
