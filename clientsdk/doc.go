@@ -23,6 +23,8 @@ type (
 	Page = protocol.Page
 	// An Erasure is the notice that an erase leaves in a stream.
 	Erasure = protocol.Erasure
+	// An AccessChange says which patterns a subscription with [Start.Allowed] now takes.
+	AccessChange = protocol.AccessChange
 	// A StreamList is a page of streams, by name.
 	StreamList = protocol.StreamList
 	// An Error is a refusal, with a code and a message.

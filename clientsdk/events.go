@@ -84,12 +84,15 @@ func (s *Subscription) popLocked() (item, bool) {
 func (s *Subscription) reportNotices(ctx context.Context, n *notice) {
 	for ; n != nil && ctx.Err() == nil; n = s.passNotice() {
 		s.client.mu.Lock()
-		onErased, onSkipped := s.onErased, s.onSkipped
+		onErased, onSkipped, onAccess := s.onErased, s.onSkipped, s.onAccess
 		s.client.mu.Unlock()
-		if skip := n.skippedThrough.ID > 0; skip && onSkipped != nil {
-			onSkipped(n.skippedThrough)
-		} else if !skip && onErased != nil {
-			onErased(n.erasure)
+		switch {
+		case n.erasure != nil && onErased != nil:
+			onErased(*n.erasure)
+		case n.skippedThrough != nil && onSkipped != nil:
+			onSkipped(*n.skippedThrough)
+		case n.access != nil && onAccess != nil:
+			onAccess(*n.access)
 		}
 	}
 }
@@ -166,4 +169,13 @@ func (s *Subscription) OnSkipped(hook func(through Cursor)) {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()
 	s.onSkipped = hook
+}
+
+// OnAccess sets a hook that the Events loop calls with each change of what a subscription
+// with [Start.Allowed] takes, in order with the events. The first call gives the whole
+// set, as does one after each resume or repair. Set it before the loop begins.
+func (s *Subscription) OnAccess(hook func(AccessChange)) {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	s.onAccess = hook
 }

@@ -27,6 +27,9 @@ type Query struct {
 	// Latest leaves out each event that a newer one of its stream has replaced.
 	// It does not go with Before or Reverse.
 	Latest bool
+	// Allowed takes what the subject may read within Patterns, where the rest is otherwise
+	// [protocol.CodeForbidden]. Each page goes by the rights of its own moment.
+	Allowed bool
 	// Limit bounds one page, to at most 1,000 events. Zero means 100 for
 	// [Client.History], and 1,000 for [Client.HistoryEvents].
 	Limit int
@@ -64,6 +67,8 @@ func (c *Client) History(ctx context.Context, query Query) (Page, error) {
 	}
 	var rules sendRules
 	switch {
+	case query.Allowed:
+		rules.feature = protocol.FeatureAccess // a relay that offers it offers state and removal too
 	case usesState(f):
 		rules.feature = protocol.FeatureState // a relay that offers it offers removal too
 	case query.SkipRemoved:
@@ -129,6 +134,7 @@ func (q Query) frame() (*protocol.Frame, error) {
 		return nil, protocol.CodeBadRequest.Errorf("Latest does not go with Before or Reverse; drop those, or Latest")
 	}
 	f := &protocol.Frame{Type: protocol.TypeHistory, Streams: patterns, After: q.After, Reverse: q.Reverse, Limit: int64(q.Limit), Latest: q.Latest}
+	f.Allowed = q.Allowed
 	if q.After == nil && !q.Since.IsZero() {
 		f.Since = microseconds(q.Since)
 	}

@@ -8,14 +8,16 @@ type item struct {
 	loss     bool
 }
 
-// A notice is of a skip if skippedThrough is set, and otherwise of an erase.
+// A notice has one of its fields set.
 type notice struct {
-	erasure        Erasure
-	skippedThrough Cursor
+	erasure        *Erasure
+	skippedThrough *Cursor
+	access         *AccessChange
 }
 
 func (i *item) isEvent() bool  { return i.event.Data != nil }
 func (i *item) isMarker() bool { return !i.isEvent() && i.notice == nil }
+func (i *item) isAccess() bool { return i.notice != nil && i.notice.access != nil }
 
 // cost is roughly the memory that the item takes. That of markers is not counted.
 func (i *item) cost() int {
@@ -23,20 +25,44 @@ func (i *item) cost() int {
 	switch {
 	case i.isEvent():
 		return i.event.Size() + overhead
-	case i.notice != nil:
+	case i.isMarker():
+		return 0
+	case i.isAccess():
+		return patternsCost(i.notice.access.Added) + patternsCost(i.notice.access.Removed) + 2*overhead
+	case i.notice.erasure != nil:
 		return i.notice.erasure.Size() + overhead
 	}
-	return 0
+	return 2 * overhead
+}
+
+func patternsCost(patterns []string) (bytes int) {
+	const stringHeader = 16
+	for _, pattern := range patterns {
+		bytes += len(pattern) + stringHeader
+	}
+	return bytes
 }
 
 // An inbox queues what a subscription has received and the application has not yet
 // taken. Markers are queued among the events, so that the cursor never passes an
 // event that is still waiting. Neighbouring markers merge, so bounding the bytes
 // bounds the whole inbox.
+//
+// Changes of access are counted apart. Every resume begins with one, so if they shared
+// a bound with the events, the next event might never fit.
 type inbox struct {
-	items  []item
-	events int
-	bytes  int
+	items       []item
+	events      int
+	bytes       int
+	accessBytes int
+}
+
+// countFor returns the count that the item's cost belongs to.
+func (b *inbox) countFor(i *item) *int {
+	if i.isAccess() {
+		return &b.accessBytes
+	}
+	return &b.bytes
 }
 
 func (b *inbox) add(next item) {
@@ -46,7 +72,7 @@ func (b *inbox) add(next item) {
 		return
 	}
 	b.items = append(b.items, next)
-	b.bytes += next.cost()
+	*b.countFor(&next) += next.cost()
 	if next.isEvent() {
 		b.events++
 	}
@@ -67,7 +93,7 @@ func (b *inbox) pop() (item, bool) {
 	first := b.items[0]
 	b.items[0] = item{}
 	b.items = b.items[1:]
-	b.bytes -= first.cost()
+	*b.countFor(&first) -= first.cost()
 	if first.isEvent() {
 		b.events--
 	}

@@ -30,7 +30,8 @@ type Options struct {
 	// HTTPClient makes the upgrade request. Nil means [http.DefaultClient].
 	HTTPClient *http.Client
 	// BufferBytes bounds the events that one subscription holds for the
-	// application. An empty buffer takes any one event. Zero means 8 MiB.
+	// application, and apart from them its changes of access. An empty buffer
+	// takes any one event. Zero means 8 MiB.
 	BufferBytes int
 }
 

@@ -39,7 +39,7 @@ func (c *Client) dispatch(conn *connection, message []byte) error {
 				return err
 			}
 		case protocol.TypeEvent, protocol.TypeSubscribed, protocol.TypeSynced, protocol.TypeSyncRequired, protocol.TypeClosed,
-			protocol.TypeErased, protocol.TypeSkipped, protocol.TypeProgress:
+			protocol.TypeErased, protocol.TypeSkipped, protocol.TypeProgress, protocol.TypeAccess:
 			if s := conn.routes[f.Sub]; s != nil {
 				s.noteActivityLocked(now)
 				s.handleLocked(f)

@@ -18,6 +18,8 @@ const (
 	frameOverhead = 96
 	// stateOverhead is more room, for a frame with expect and final, or with since and latest.
 	stateOverhead = 48
+	// allowedOverhead is more again, for a frame with allowed.
+	allowedOverhead = 16
 )
 
 // sendRules say when a request must not be sent as it is.
@@ -176,6 +178,9 @@ func sizeOf(f *protocol.Frame) int {
 	size := frameOverhead + len(f.Data) + 2*names
 	if usesState(f) {
 		size += stateOverhead
+	}
+	if f.Allowed {
+		size += allowedOverhead
 	}
 	return size
 }

@@ -13,7 +13,7 @@ type Start struct {
 	last  *int64
 	from  string
 
-	latest, skipRemoved, firstReplay bool
+	latest, allowed, skipRemoved, firstReplay bool
 }
 
 // Now starts with the next event.
@@ -40,6 +40,14 @@ func Latest() Start { return Earliest().Latest() }
 // After(cursor).Latest() resumes such a subscription. It does not go with [Last].
 func (s Start) Latest() Start {
 	s.latest = true
+	return s
+}
+
+// Allowed returns a start that takes what the subject may read within the patterns, where
+// the rest is otherwise [protocol.CodeForbidden]. The subscription follows those rights
+// as they change. See [Subscription.OnAccess].
+func (s Start) Allowed() Start {
+	s.allowed = true
 	return s
 }
 

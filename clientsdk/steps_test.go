@@ -61,6 +61,7 @@ type subscribeStep struct {
 	Since       *int64
 	Last        *int
 	Latest      bool
+	Allowed     bool
 	From        string
 	SkipRemoved bool `json:"skip_removed"`
 	FirstReplay bool `json:"first_replay"`
@@ -71,6 +72,7 @@ type historyStep struct {
 	After       *clientsdk.Cursor
 	Since       *int64
 	Reverse     bool
+	Allowed     bool
 	Latest      bool
 	SkipRemoved bool `json:"skip_removed"`
 }
@@ -242,6 +244,9 @@ func (p *player) subscribe(s *subscribeStep) {
 	if s.Latest {
 		from = from.Latest()
 	}
+	if s.Allowed {
+		from = from.Allowed()
+	}
 	if s.SkipRemoved {
 		from = from.SkipRemoved()
 	}
@@ -254,6 +259,7 @@ func (p *player) subscribe(s *subscribeStep) {
 			sub.OnCheckpoint(func(c clientsdk.Cursor) { p.checkpoints = append(p.checkpoints, c.ID) })
 			sub.OnEphemeralLoss(func() { p.losses++ })
 			sub.OnSkipped(func(through clientsdk.Cursor) { p.hear("skipped through %d at %d", through.ID, sub.Cursor().ID) })
+			sub.OnAccess(func(c clientsdk.AccessChange) { p.hear("%s at %d", describeAccess(c), sub.Cursor().ID) })
 			sub.OnErased(func(e clientsdk.Erasure) { p.hear("%s at %d", describe(e), sub.Cursor().ID) })
 		}
 		return sub, err
@@ -291,7 +297,7 @@ func (p *player) call(name string, call func(*clientsdk.Client) error) {
 
 func (p *player) history(client *clientsdk.Client, s *historyStep) error {
 	query := clientsdk.Query{
-		Patterns: []string{"a"}, After: s.After, Reverse: s.Reverse, Latest: s.Latest, SkipRemoved: s.SkipRemoved,
+		Patterns: []string{"a"}, After: s.After, Reverse: s.Reverse, Latest: s.Latest, Allowed: s.Allowed, SkipRemoved: s.SkipRemoved,
 		OnErased: func(e clientsdk.Erasure) { p.hear("%s", describe(e)) }, OnSkipped: func() { p.hear("skipped") },
 	}
 	if s.Since != nil {
@@ -341,6 +347,14 @@ func describe(e clientsdk.Erasure) string {
 		return fmt.Sprintf("%d erased through %d", e.ID, e.Through)
 	}
 	return fmt.Sprintf("%d erased %s", e.ID, strings.Trim(fmt.Sprint(e.IDs), "[]"))
+}
+
+func describeAccess(c clientsdk.AccessChange) string {
+	kind := "access"
+	if c.Reset {
+		kind = "reset"
+	}
+	return fmt.Sprintf("%d %s +%s -%s", c.ID, kind, strings.Join(c.Added, ","), strings.Join(c.Removed, ","))
 }
 
 func (p *player) take(want []int64) {

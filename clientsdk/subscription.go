@@ -46,6 +46,7 @@ type Subscription struct {
 	onLoss       func()
 	onErased     func(Erasure)
 	onSkipped    func(Cursor)
+	onAccess     func(AccessChange)
 }
 
 // Subscribe follows the streams that match any of the patterns: a stream name,

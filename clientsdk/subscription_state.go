@@ -44,6 +44,10 @@ func (s *Subscription) sendDueRequestLocked() {
 	if !due || s.state == Closed || c.conn == nil || s.retryTimer != nil || s.overHalfFullLocked() {
 		return
 	}
+	if s.start.allowed && !c.conn.offers(protocol.FeatureAccess) {
+		s.endLocked(unsupported(protocol.FeatureAccess))
+		return
+	}
 	if (s.start.latest || s.start.since != nil && !s.started) && !c.conn.offers(protocol.FeatureState) {
 		s.endLocked(unsupported(protocol.FeatureState))
 		return
@@ -59,7 +63,7 @@ func (s *Subscription) sendDueRequestLocked() {
 	} else {
 		s.id, s.phase = c.nextRefLocked(), subscribing
 		c.conn.routes[s.id] = s
-		f.Type, f.Streams, f.Latest = protocol.TypeSubscribe, s.patterns, s.start.latest
+		f.Type, f.Streams, f.Latest, f.Allowed = protocol.TypeSubscribe, s.patterns, s.start.latest, s.start.allowed
 	}
 	if !s.started {
 		s.start.setPosition(&f)
@@ -79,7 +83,7 @@ func (s *Subscription) maySkipLocked() bool {
 }
 
 func (s *Subscription) overHalfFullLocked() bool {
-	return s.inbox.bytes > s.client.options.BufferBytes/2
+	return max(s.inbox.bytes, s.inbox.accessBytes) > s.client.options.BufferBytes/2
 }
 
 func (s *Subscription) handleLocked(f *protocol.Frame) {
@@ -96,6 +100,8 @@ func (s *Subscription) handleLocked(f *protocol.Frame) {
 		s.handleErasedLocked(f.Erasure())
 	case f.Type == protocol.TypeSkipped:
 		s.handleSkippedLocked(f.Cursor())
+	case f.Type == protocol.TypeAccess:
+		s.handleAccessLocked(f.Access())
 	case f.Type == protocol.TypeProgress && s.phase != paused:
 		s.skipToLocked(f.Cursor())
 	case f.Type == protocol.TypeSynced:
@@ -138,7 +144,7 @@ func (s *Subscription) handleErasedLocked(erasure Erasure) {
 		return
 	}
 	s.inbox.erase(erasure)
-	if next := (item{notice: &notice{erasure: erasure}}); !s.overflowsLocked(&next) {
+	if next := (item{notice: &notice{erasure: &erasure}}); !s.overflowsLocked(&next) {
 		s.advanceLocked(erasure.Cursor())
 		s.addLocked(next)
 	}
@@ -150,8 +156,16 @@ func (s *Subscription) handleSkippedLocked(through Cursor) {
 		s.resubscribeLocked(fmt.Errorf("events up to %d were removed", through.ID))
 		return
 	}
-	if next := (item{notice: &notice{skippedThrough: through}}); through.ID > s.skippedThrough && !s.overflowsLocked(&next) {
+	if next := (item{notice: &notice{skippedThrough: &through}}); through.ID > s.skippedThrough && !s.overflowsLocked(&next) {
 		s.skippedThrough = through.ID
+		s.addLocked(next)
+	}
+}
+
+// handleAccessLocked neither checks nor moves the position. If the change does not fit,
+// the resume makes up for it with the whole set.
+func (s *Subscription) handleAccessLocked(change AccessChange) {
+	if next := (item{notice: &notice{access: &change}}); !s.overflowsLocked(&next) {
 		s.addLocked(next)
 	}
 }
@@ -160,7 +174,7 @@ func (s *Subscription) isNextLocked(id int64) bool { return s.phase != paused &&
 
 // overflowsLocked unsubscribes if the inbox has no room. It subscribes again once the application has made some.
 func (s *Subscription) overflowsLocked(next *item) bool {
-	if s.inbox.bytes == 0 || s.inbox.bytes+next.cost() <= s.client.options.BufferBytes {
+	if held := *s.inbox.countFor(next); held == 0 || held+next.cost() <= s.client.options.BufferBytes {
 		return false
 	}
 	s.unsubscribeLocked()

@@ -1,23 +1,20 @@
 import type { Requests } from "./requests.js";
 import type { GaplessEvent, HistoryEventsOptions, HistoryOptions, Page } from "./types.js";
-import { type Answer, afterFields, formatCursor, parseCursor, parseSince } from "./wire.js";
+import { type Answer, afterFields, formatCursor, newestFeature, parseCursor, parseSince } from "./wire.js";
 
 /** `continuesKept` marks a later page of a read that began with no lower bound, and so asked for whatever is kept. */
 export async function readPage<Data>(
   requests: Requests,
   streams: string[],
-  { after, since, before, reverse, latest, limit, skipRemoved, signal }: HistoryOptions = {},
+  { after, since, before, reverse, latest, allowed, limit, skipRemoved, signal }: HistoryOptions = {},
   continuesKept = false,
 ): Promise<Page<Data>> {
   const start = afterFields(parseCursor(after)) ?? { since: parseSince(since) };
   const fields = { type: "HISTORY", streams, ...start, before: parseCursor(before)?.id, reverse, latest, limit };
   const skips = skipRemoved || continuesKept || undefined;
-  // A relay that offers state offers removal too.
-  const extras =
-    latest || (after == null && since != null)
-      ? { signal, feature: "state" }
-      : { signal, feature: skips && "removal", fallback: skipRemoved ? undefined : fields };
-  const answer = await requests.submit("repeatable", { ...fields, skip_removed: skips }, extras);
+  const required = newestFeature(allowed, latest || (after == null && since != null), skipRemoved);
+  const extras = required ? { signal, feature: required } : { signal, feature: skips && "removal", fallback: fields };
+  const answer = await requests.submit("repeatable", { ...fields, allowed, skip_removed: skips }, extras);
   const { events, more, next, next_ts: ts, erased, skipped } = answer as Answer & { type: "PAGE" };
   return {
     events: (events ?? []) as GaplessEvent<Data>[],

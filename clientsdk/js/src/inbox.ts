@@ -1,12 +1,13 @@
 import { isErasedBy } from "./erasure.js";
-import type { Erasure, GaplessEvent } from "./types.js";
+import type { AccessChange, Erasure, GaplessEvent } from "./types.js";
 import type { Position } from "./wire.js";
 
-/** An event, a notice of an erase or a skip, or else a marker that only moves the cursor or reports loss. */
+/** An event, a notice of an erase, a skip or a change of access, or else a marker that only moves the cursor or reports loss. */
 export interface Item {
   event?: GaplessEvent;
   erasure?: Erasure;
   skipped?: Position;
+  access?: AccessChange;
   /** The cursor once it is taken. */
   position: Position;
   /** Only a marker has none. */
@@ -19,6 +20,8 @@ export interface Item {
 export class Inbox {
   events = 0;
   bytes = 0;
+  /** Counted apart. Every resume begins with a change of access, so under one bound the next event might never fit. */
+  accessBytes = 0;
   first: Item | undefined;
   #last: Item | undefined;
 
@@ -33,7 +36,7 @@ export class Inbox {
     else this.first = item;
     this.#last = item;
     if (item.event) this.events++;
-    this.bytes += item.bytes;
+    this[item.access ? "accessBytes" : "bytes"] += item.bytes;
   }
 
   take(): Item | undefined {
@@ -42,7 +45,7 @@ export class Inbox {
     this.first = item.next;
     if (!item.next) this.#last = undefined;
     if (item.event) this.events--;
-    this.bytes -= item.bytes;
+    this[item.access ? "accessBytes" : "bytes"] -= item.bytes;
     return item;
   }
 
@@ -51,7 +54,7 @@ export class Inbox {
     if (this.events === 0) return;
     let item = this.first;
     this.first = this.#last = undefined;
-    this.events = this.bytes = 0;
+    this.events = this.bytes = this.accessBytes = 0;
     while (item) {
       const { next, event } = item;
       item.next = undefined;

@@ -5,7 +5,7 @@ import { badRequest, GaplessError, hasCode } from "./errors.js";
 import { type Provided, type StateAndCause, useKey, useProvided } from "./react-client.js";
 import { useCommitted, useKeyedState, usePerKey } from "./react-state.js";
 import type { Subscription } from "./subscription.js";
-import type { Cursor, Erasure, GaplessEvent, SubscribeOptions } from "./types.js";
+import type { AccessChange, Cursor, Erasure, GaplessEvent, SubscribeOptions } from "./types.js";
 
 /** The start is read once for each set of patterns. The callbacks are those of the last render. */
 export type SubscriptionOptions = Omit<SubscribeOptions, "signal">;
@@ -49,8 +49,9 @@ async function read<Data>(
   };
   const onErased = (erasure: Erasure) => listener.current.options.onErased?.(erasure);
   const onSkipped = (through: Cursor) => listener.current.options.onSkipped?.(through);
+  const onAccess = (change: AccessChange) => listener.current.options.onAccess?.(change);
   const resume = progress.cursor && { after: progress.cursor, firstReplay: progress.source?.firstReplay };
-  const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped };
+  const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped, onAccess };
   const subscribe = () => client.subscribe<Data>(patterns, { ...options, ...resume, ...callbacks, signal });
   const subscription: Subscription<Data> = await subscribe().catch((error: Error) => {
     // Patterns may come in one render with the token that allows them, and a child's effect runs before its provider's.

@@ -12,7 +12,7 @@ import {
   TURN_TIMEOUT_MS,
 } from "./timing.js";
 import type { Erasure, GaplessEvent, Stats, SubscribeOptions } from "./types.js";
-import { afterFields, type Delivery, errorIn, type Position } from "./wire.js";
+import { afterFields, type Delivery, errorIn, newestFeature, type Position } from "./wire.js";
 
 /** How many failed repairs in a row make a subscription degraded. */
 const DEGRADED_AFTER = 3;
@@ -65,6 +65,7 @@ export class SubscriptionState extends Status {
 
   readonly #skipRemoved: boolean | undefined;
   readonly #latest: true | undefined;
+  readonly #allowed: true | undefined;
   /** The furthest skip that was put in the inbox. A replay that starts over reports it again. */
   #skippedThrough = 0;
   #id = 0;
@@ -85,11 +86,12 @@ export class SubscriptionState extends Status {
     readonly host: Host,
     readonly streams: readonly string[],
     readonly start: Start,
-    { skipRemoved, firstReplay, latest }: SubscribeOptions,
+    { skipRemoved, firstReplay, latest, allowed }: SubscribeOptions,
   ) {
     super();
     this.#skipRemoved = skipRemoved;
     this.#latest = latest ? true : undefined;
+    this.#allowed = allowed ? true : undefined;
     const asksForKept =
       start.after || start.since != null ? firstReplay : start.last != null || start.from === "earliest";
     this.firstReplayEnd = asksForKept ? Infinity : 0;
@@ -101,8 +103,8 @@ export class SubscriptionState extends Status {
     const due = this.#phase === "unsubscribed" || this.#phase === "paused";
     if (!due || this.state === "closed" || !host.connection || this.#retryTimer || this.#overHalfFull) return;
     const after = afterFields(this.started ? this.received : this.start.after);
-    // A relay that offers state offers removal too.
-    const feature = this.#latest || (!after && this.start.since != null) ? "state" : this.#skipRemoved && "removal";
+    const usesState = this.#latest || (!after && this.start.since != null);
+    const feature = newestFeature(this.#allowed, usesState, this.#skipRemoved);
     if (feature && !host.connection.offers(feature)) {
       this.end(unsupported(feature));
       return;
@@ -119,7 +121,13 @@ export class SubscriptionState extends Status {
     this.#lastActivity = now();
     host.connection.send({
       ...(subscribes
-        ? { type: "SUBSCRIBE", streams: this.streams, skip_removed: skips || undefined, latest: this.#latest }
+        ? {
+            type: "SUBSCRIBE",
+            streams: this.streams,
+            skip_removed: skips || undefined,
+            latest: this.#latest,
+            allowed: this.#allowed,
+          }
         : { type: "SYNC" }),
       sub: this.#id,
       ...(after ?? this.start),
@@ -137,7 +145,7 @@ export class SubscriptionState extends Status {
   }
 
   get #overHalfFull(): boolean {
-    return this.inbox.bytes > this.host.bufferBytes / 2;
+    return Math.max(this.inbox.bytes, this.inbox.accessBytes) > this.host.bufferBytes / 2;
   }
 
   handle(frame: Delivery, textBytes: number): void {
@@ -156,6 +164,11 @@ export class SubscriptionState extends Status {
     } else if (frame.type === "ERASED") {
       const { type: _type, sub: _sub, ...erasure } = frame;
       this.#handleErased(erasure, bytes);
+    } else if (frame.type === "ACCESS") {
+      // It neither checks nor moves the position. If it does not fit, the resume makes up for it with the whole set.
+      const { type: _type, sub: _sub, ...change } = frame;
+      if (this.#overflows(bytes, this.inbox.accessBytes)) return;
+      this.#add({ access: { added: [], removed: [], ...change }, position: this.received, bytes });
     } else if (frame.type === "SKIPPED") {
       this.#handleSkipped(frame, bytes);
     } else if (frame.type === "PROGRESS") {
@@ -214,8 +227,8 @@ export class SubscriptionState extends Status {
   }
 
   /** Unsubscribes if the inbox has no room. It subscribes again once the application has made some. */
-  #overflows(bytes: number): boolean {
-    if (this.inbox.bytes === 0 || this.inbox.bytes + bytes <= this.host.bufferBytes) return false;
+  #overflows(bytes: number, held = this.inbox.bytes): boolean {
+    if (held === 0 || held + bytes <= this.host.bufferBytes) return false;
     this.host.stats.overflows++;
     this.#unsubscribe();
     this.#setBehind();

@@ -73,9 +73,10 @@ function publicSubscription<Data>(subscription: SubscriptionState, options: Subs
   }
 
   /** A notice stays in the inbox until its callback has succeeded, so that the cursor never passes one that failed. */
-  async function report({ erasure, skipped }: Item): Promise<void> {
+  async function report({ erasure, skipped, access }: Item): Promise<void> {
     if (erasure) await options.onErased?.(erasure);
     if (skipped) await options.onSkipped?.(formatCursor(skipped));
+    if (access) await options.onAccess?.(access);
     take();
   }
 
@@ -95,7 +96,7 @@ function publicSubscription<Data>(subscription: SubscriptionState, options: Subs
         throwIfAborted(signal);
         throwIfAborted(options.signal);
         const item = subscription.inbox.first;
-        if (item?.erasure || item?.skipped) {
+        if (item?.erasure || item?.skipped || item?.access) {
           await track(report(item));
         } else if (item) {
           take();

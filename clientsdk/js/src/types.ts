@@ -25,6 +25,20 @@ export interface Erasure {
   through?: number;
 }
 
+/**
+ * Which patterns a subscription with `allowed` now takes. To keep the whole set, empty it if `reset` is set, delete
+ * `removed`, and add `added`.
+ */
+export interface AccessChange {
+  /** Where in the log it takes effect. It does not move the cursor. */
+  id: number;
+  ts: number;
+  added: string[];
+  removed: string[];
+  /** `added` is the whole set, as at the start and after each resume or repair. */
+  reset?: boolean;
+}
+
 /** What the client needs of a WebSocket. The browser's and that of the `ws` package both fit. */
 export interface Socket {
   send(text: string): void;
@@ -90,6 +104,8 @@ export interface SubscribeOptions {
    * start, it begins with what is kept. It does not go with `last`.
    */
   latest?: boolean | undefined;
+  /** Takes what the subject may read within the patterns, in place of `forbidden`, and follows those rights. */
+  allowed?: boolean | undefined;
   /** Carries on where retention has removed a match, which is otherwise `cursor_expired`. */
   skipRemoved?: boolean | undefined;
   /** With `after`, what the subscription's `firstReplay` was when that cursor was saved. */
@@ -98,6 +114,8 @@ export interface SubscribeOptions {
   onErased?: ((erasure: Erasure) => unknown) | undefined;
   /** The loop calls and awaits it before it passes events that retention removed. They lie up to `through`. */
   onSkipped?: ((through: Cursor) => unknown) | undefined;
+  /** With `allowed`, the loop calls and awaits it with each change of access, in order with the events. */
+  onAccess?: ((change: AccessChange) => unknown) | undefined;
   /** The loop calls and awaits it with each cursor worth saving. */
   onCheckpoint?: ((cursor: Cursor) => unknown) | undefined;
   /** The loop calls it where ephemeral events may have been lost. */
@@ -115,6 +133,8 @@ export interface HistoryOptions {
   reverse?: boolean | undefined;
   /** Leaves out each event that a newer one of its stream has replaced. It does not go with `before` or `reverse`. */
   latest?: boolean | undefined;
+  /** Takes what the subject may read within the patterns, in place of `forbidden`. */
+  allowed?: boolean | undefined;
   /** Events in one page, at most 1,000. */
   limit?: number | undefined;
   /** Reads on where retention has removed a match after `after`, which is otherwise `cursor_expired`. */

@@ -1,8 +1,12 @@
 import { badRequest, GaplessError } from "./errors.js";
-import type { Cursor, Erasure, GaplessEvent } from "./types.js";
+import type { AccessChange, Cursor, Erasure, GaplessEvent } from "./types.js";
 
 /** What the client lists in HELLO. */
-export const FEATURES = ["sync", "removal"];
+export const FEATURES = ["sync", "removal", "access"];
+
+/** The one feature that a read must find listed. A relay that offers it offers the older ones too. */
+export const newestFeature = (access: unknown, state: unknown, removal: unknown) =>
+  access ? "access" : state ? "state" : removal ? "removal" : undefined;
 
 export interface Position {
   id: number;
@@ -53,6 +57,7 @@ export type Answer = { ref: number } & (
 export type Delivery = { sub: number } & (
   | ({ type: "EVENT" } & GaplessEvent)
   | ({ type: "ERASED" } & Erasure)
+  | ({ type: "ACCESS" } & Position & Partial<AccessChange>)
   | ({ type: "SUBSCRIBED" | "SYNCED" | "SKIPPED" | "PROGRESS" } & Position)
   | { type: "SYNC_REQUIRED"; after: number; after_ts?: number; reason: string; dropped?: number }
   | ({ type: "CLOSED" } & Refusal)
@@ -73,6 +78,7 @@ export function isWellFormed(frame: Frame | null): boolean {
     case "SYNCED":
     case "SKIPPED":
     case "PROGRESS":
+    case "ACCESS":
       return Number.isInteger(frame.id);
     case "SYNC_REQUIRED":
       return Number.isInteger(frame.after);

@@ -14,6 +14,7 @@ const padding = (bytes = 0) => "x".repeat(Math.max(bytes - 2, 0));
 const span = (first, last) => Array.from({ length: last - first + 1 }, (_, i) => first + i);
 const isVariable = (value) => typeof value === "string" && value.startsWith("$");
 const describe = ({ id, ids, through }) => `${id} erased ${through ? `through ${through}` : ids.join(" ")}`;
+const describeAccess = ({ id, reset, added, removed }) => `${id} ${reset ? "reset" : "access"} +${added} -${removed}`;
 const describeEvent = ({ id, final }) => (final ? `${id} final` : `${id}`);
 
 function codeOf(error) {
@@ -146,7 +147,8 @@ class Player {
     const hear = (what) => this.#heard.push(`${what} at ${Number.parseInt(this.#subscribing.value.cursor, 10)}`);
     const onErased = (erasure) => hear(describe(erasure));
     const onSkipped = (through) => hear(`skipped through ${Number.parseInt(through, 10)}`);
-    const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped };
+    const onAccess = (change) => hear(describeAccess(change));
+    const callbacks = { onCheckpoint, onEphemeralLoss, onErased, onSkipped, onAccess };
     this.#subscribing = track(this.#client.subscribe("a", { ...start, skipRemoved, firstReplay, ...callbacks }));
   }
 
