@@ -42,8 +42,17 @@ export class LatestEvents<Data> {
   /** Takes the answer to a read of streams that were stale when it began. */
   async mend(asked: Stale, answer: AsyncIterable<GaplessEvent<Data>>): Promise<void> {
     const isUnchanged = (stream: string) => this.#stale.get(stream) === asked.get(stream);
-    for await (const event of answer) if (isUnchanged(event.stream)) this.#keepIfNewer(event);
-    for (const stream of asked.keys()) if (isUnchanged(stream)) this.#stale.delete(stream);
+    const empty = new Set(asked.keys());
+    for await (const event of answer) {
+      empty.delete(event.stream);
+      if (isUnchanged(event.stream)) this.#keepIfNewer(event);
+    }
+    for (const stream of asked.keys()) {
+      if (!isUnchanged(stream)) continue;
+      this.#stale.delete(stream);
+      // What is held may be erased too: retention takes a notice in silence once a newer event has followed it.
+      if (empty.has(stream) && this.events.delete(stream)) this.onChange(stream);
+    }
   }
 
   #keepIfNewer(event: GaplessEvent<Data>): void {

@@ -94,6 +94,15 @@ test("a stream is read again after an erase, unless the view holds a newer event
   shows("live", { b: 11, d: 13 });
 });
 
+test("a stream that is read again and has no event leaves the view", async (t) => {
+  const { send, shows, next, answer, changes } = await loaded(t, event("a", 1), event("b", 2));
+  // While the client was away, 1 was erased, and retention took that notice since 5 had followed it.
+  await send(erased("a", 6, { ids: [5] }));
+  await answer(await next("HISTORY"));
+  shows("live", { b: 2 });
+  assert.deepEqual(changes, [["a"]]);
+});
+
 test("during a replay the reads wait, and a later event spares one", async (t) => {
   const { view, begin, send, shows, next, answer, unsent } = await setUp(t);
   await begin();
