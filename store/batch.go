@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -114,7 +115,11 @@ func (v verdict) refusal(e Entry) error {
 	case protocol.CodeStreamEnded:
 		return code.Errorf("stream %q has ended with a final event; publish to another stream", e.Stream)
 	case protocol.CodeConflict:
-		conflict := code.Errorf("stream %q is at %d, and not at %d as expected, where 0 means empty; read what is new, and publish again", e.Stream, v.ID, *e.Expect)
+		expected := "at the resent event of this array"
+		if e.Expect != nil {
+			expected = fmt.Sprint("at ", *e.Expect)
+		}
+		conflict := code.Errorf("stream %q is at %d, and not %s as expected, where 0 means empty; read what is new, and publish again", e.Stream, v.ID, expected)
 		conflict.Newest = &v.ID
 		return conflict
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,7 +22,9 @@ type logModel struct {
 func (m *logModel) append(entries []Entry) string {
 	events, newest := slices.Clone(m.events), maps.Clone(m.newest)
 	var ids []string
+	follows := map[string]*int64{} // the append's last event of each stream on which it has a condition
 	for _, e := range entries {
+		e.Expect = cmp.Or(e.Expect, follows[e.Stream])
 		owner := slices.IndexFunc(events, func(held Entry) bool { return e.Key != "" && held.Key == e.Key && held.Stream == e.Stream })
 		last := newest[e.Stream]
 		switch {
@@ -36,7 +39,10 @@ func (m *logModel) append(entries []Entry) string {
 		default:
 			events = append(events, e)
 			newest[e.Stream] = int64(len(events))
-			ids = append(ids, fmt.Sprint(len(events)))
+			ids, owner = append(ids, fmt.Sprint(len(events))), len(events)-1
+		}
+		if e.Expect != nil {
+			follows[e.Stream] = new(int64(owner + 1))
 		}
 	}
 	m.events, m.newest = events, newest
@@ -105,6 +111,16 @@ func TestLosersCostTheirBatchNoSecondCall(t *testing.T) {
 		}
 	}
 	equal(t, "conflicts, events and calls", fmt.Sprint(conflicts, " ", d.text(`SELECT count(*) FROM gapless.log`), " ", d.text(`SELECT seq FROM gapless.receipts`)), "49 51 1")
+}
+
+func TestNewEventsBehindAResentConditionalOneFollowItDirectly(t *testing.T) {
+	n := newDatabase(t).start(Config{})
+	first := Entry{Stream: "a", Key: "1", Data: []byte("1"), Expect: new(int64)}
+	n.publish(first)
+	equal(t, "with nothing between", n.publish(first, entry("2", "2")).String(), "1d,2")
+	n.publish(entry("other writer", "0"))
+	equal(t, "a plain resend", n.publish(first, entry("2", "2")).String(), "1d,2d")
+	equal(t, "with another writer between", n.publish(first, entry("2", "2"), entry("3", "3")).String(), "conflict")
 }
 
 func TestExpectSeesOnlyKeptEvents(t *testing.T) {

@@ -35,6 +35,9 @@ DECLARE
   stream_rows int[];
   key_rows int[];
   newest_ids bigint[];
+  -- By the first row of each stream: the last group that had a condition on it, and the id of that group's latest row of it.
+  conditional_groups int[];
+  followed_ids bigint[];
   -- How many rows have got no id so far, and how many had not before the present group.
   dropped int := 0;
   dropped_before int;
@@ -74,6 +77,10 @@ BEGIN
       given.held_ts := ts;
       given.held_digest := digests[key_rows[given.key_slot]];
     END IF;
+    -- The rows behind a conditional one must follow it directly, even if it is a duplicate.
+    IF given.expect IS NULL AND conditional_groups[given.stream_slot] = group_end THEN
+      given.expect := followed_ids[given.stream_slot];
+    END IF;
     IF given.expect IS NOT NULL AND newest_ids[given.stream_slot] IS NULL THEN
       newest_ids[given.stream_slot] := coalesce((SELECT id FROM gapless.newest_event(given.stream)), 0);
     END IF;
@@ -84,6 +91,10 @@ BEGIN
       WHEN given.has_ended OR finals[previous] THEN 'stream_ended'
       WHEN given.expect <> coalesce(ids[previous], newest_ids[given.stream_slot]) THEN 'conflict'
     END, coalesce(given.held_id, ids[previous], newest_ids[given.stream_slot]), given.held_ts);
+    IF given.expect IS NOT NULL THEN
+      conditional_groups[given.stream_slot] := group_end;
+      followed_ids[given.stream_slot] := coalesce(given.held_id, prev_id + given.n - dropped);
+    END IF;
 
     IF verdict.reason IS NULL THEN
       ids[given.n] := prev_id + given.n - dropped;
