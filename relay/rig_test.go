@@ -63,8 +63,10 @@ func emptyDatabase(t testing.TB) *pgxpool.Config {
 
 func newDatabase(t *testing.T) *pgxpool.Config {
 	t.Helper()
-	config := emptyDatabase(t)
-	_, err := migrations.UpConfig(bounded(t), config, migrations.Roles{})
+	config, err := pgxpool.ParseConfig(pgtest.NewPreparedDatabase(t, func(url string) error {
+		_, err := migrations.Up(bounded(t), url, migrations.Roles{})
+		return err
+	}))
 	check(t, err)
 	return config
 }

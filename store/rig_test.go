@@ -28,10 +28,10 @@ type database struct {
 }
 
 func migrated(t testing.TB) string {
-	url := pgtest.NewDatabase(t)
-	_, err := migrations.Up(t.Context(), url, migrations.Roles{})
-	must(t, err)
-	return url
+	return pgtest.NewPreparedDatabase(t, func(url string) error {
+		_, err := migrations.Up(t.Context(), url, migrations.Roles{})
+		return err
+	})
 }
 
 func connect(t testing.TB, url string) *pgx.Conn {

@@ -45,6 +45,10 @@ var shared struct {
 func Main(m *testing.M) int {
 	shared.inMain = true
 	code := m.Run()
+	if err := dropTemplate(); err != nil {
+		fmt.Fprintln(os.Stderr, "pgtest: drop the template:", err)
+		code = max(code, 1)
+	}
 	if shared.stop == nil {
 		return code
 	}
@@ -60,6 +64,11 @@ func Main(m *testing.M) int {
 // to the whole server, so give them unique names.
 func NewDatabase(t testing.TB) string {
 	t.Helper()
+	return copyDatabase(t, "template0")
+}
+
+func awaitShared(t testing.TB) {
+	t.Helper()
 	if !shared.inMain {
 		t.Fatal("pgtest: add func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) } to this package")
 	}
@@ -67,8 +76,18 @@ func NewDatabase(t testing.TB) string {
 	if shared.err != nil {
 		t.Fatalf("pgtest: no Postgres: %v\nInstall Postgres or start Docker, or set %s to a superuser's postgres:// URL.", shared.err, urlVariable)
 	}
-	name := "gapless_test_" + strings.ToLower(rand.Text())
-	if err := administer("CREATE DATABASE " + name + " TEMPLATE template0 ENCODING 'UTF8'"); err != nil {
+}
+
+func createDatabase(template string) (name string, err error) {
+	name = "gapless_test_" + strings.ToLower(rand.Text())
+	return name, administer("CREATE DATABASE " + name + " TEMPLATE " + template + " ENCODING 'UTF8'")
+}
+
+func copyDatabase(t testing.TB, template string) string {
+	t.Helper()
+	awaitShared(t)
+	name, err := createDatabase(template)
+	if err != nil {
 		t.Fatalf("pgtest: create a database: %v", err)
 	}
 	t.Cleanup(func() {

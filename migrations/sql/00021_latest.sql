@@ -70,6 +70,8 @@ BEGIN
         GROUP BY stream, CASE WHEN notice THEN id END ORDER BY 1 LIMIT max_rows - cardinality(ids));
       reached := coalesce(ids[max_rows], reached);
     END IF;
+  END IF;
+  IF cardinality(ids) > 0 AND (SELECT head_id FROM gapless.bounds) > gapless.reached('fold') THEN
     ids := ARRAY(
       SELECT given.id FROM unnest(ids) given(id), LATERAL (SELECT stream, notice FROM gapless.log WHERE id = given.id LIMIT 1) candidate
       WHERE candidate.notice OR given.id = (SELECT id FROM gapless.newest_event(candidate.stream)));

@@ -10,14 +10,16 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/gapless-relay/gapless/internal/pgtest"
+	"github.com/gapless-relay/gapless/migrations"
 )
 
 // NewDatabase returns the URL of a new database that has been migrated.
 func NewDatabase(t testing.TB) string {
 	t.Helper()
-	databaseURL := pgtest.NewDatabase(t)
-	MustRun(t, "migrate", "up", "--database-url", databaseURL)
-	return databaseURL
+	return pgtest.NewPreparedDatabase(t, func(databaseURL string) error {
+		_, err := migrations.Up(Context(t), databaseURL, migrations.Roles{})
+		return err
+	})
 }
 
 // NewUpgradedDatabase returns the URL of a database that v0.1.0 made, whose upgrade
