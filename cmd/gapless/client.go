@@ -80,6 +80,7 @@ type selection struct {
 	Count    *int64           `placeholder:"N" help:"Exit after this many events."`
 
 	Latest      bool `help:"Of the stored events, print only the newest of each stream."`
+	Allowed     bool `help:"Take what you may read within the patterns, where the rest would be forbidden."`
 	SkipRemoved bool `help:"Carry on past events that retention has removed after the cursor."`
 	Notices     bool `help:"Also print the notices of erases, which have ids or through in place of data."`
 }

@@ -24,6 +24,10 @@ func TestSavedScriptsGetTheirCompletions(t *testing.T) {
 		"sub a --from=e":             "--from=earliest",
 		"sub a --from = e":           "earliest",
 		"sub a --cursor-file ":       "",
+		"disa":                       "disallow",
+		"allow bob a --rights e":     "end ephemeral erase",
+		"grants --e":                 "--everyone",
+		"sub a --all":                "--allowed",
 		"completion z":               "zsh",
 	} {
 		words := strings.Split(line, " ")

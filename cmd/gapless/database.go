@@ -41,13 +41,18 @@ func decodeDatabaseURL(ctx *kong.DecodeContext, target reflect.Value) error {
 	return nil
 }
 
+func (f *databaseFlags) usableSchema(ctx context.Context) (migrations.Status, error) {
+	schema, err := migrations.Inspect(ctx, f.DatabaseURL)
+	if err == nil {
+		err = schema.Usable()
+	}
+	return schema, explainDatabase(err)
+}
+
 // openStore opens a database whose schema suits this release.
 func (f *databaseFlags) openStore(ctx context.Context, notifyURL string) (db adminStore, schema migrations.Status, err error) {
-	if schema, err = migrations.Inspect(ctx, f.DatabaseURL); err != nil {
-		return db, schema, explainDatabase(err)
-	}
-	if err := schema.Usable(); err != nil {
-		return db, schema, explainDatabase(err)
+	if schema, err = f.usableSchema(ctx); err != nil {
+		return db, schema, err
 	}
 	db.Store, err = store.Open(store.Config{DatabaseURL: f.DatabaseURL, NotifyURL: notifyURL})
 	return db, schema, err

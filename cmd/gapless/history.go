@@ -36,6 +36,7 @@ func (c *historyCmd) Run(ctx context.Context) error {
 	query := clientsdk.Query{
 		Patterns: c.Patterns, After: c.After, Reverse: c.Reverse, Latest: c.Latest, Limit: protocol.MaxPageEvents, SkipRemoved: c.SkipRemoved,
 	}
+	query.Allowed = c.Allowed
 	if c.Since != nil {
 		query.Since = c.Since.Time
 	}

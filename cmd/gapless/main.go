@@ -29,6 +29,9 @@ type commands struct {
 	History    historyCmd    `cmd:"" help:"Print the stored events, one a line."`
 	Token      tokenCmd      `cmd:"" help:"Print a token."`
 	Revoke     revokeCmd     `cmd:"" help:"Refuse the tokens that a subject has been given so far."`
+	Allow      allowCmd      `cmd:"" help:"Store a grant of rights for a subject, or for every subject."`
+	Disallow   disallowCmd   `cmd:"" help:"Remove a stored grant, or some of its rights."`
+	Grants     grantsCmd     `cmd:"" help:"Print the stored grants."`
 	Retention  retentionCmd  `cmd:"" help:"Say how long the streams of a pattern keep their events."`
 	Erase      eraseCmd      `cmd:"" help:"Erase an event, a stream, or all from a sender."`
 	Trim       trimCmd       `cmd:"" help:"Remove the oldest events, whatever the retention rules say."`
@@ -73,6 +76,7 @@ func newParser(root *commands) *kong.Kong {
 		kong.NamedMapper("database", kong.MapperFunc(decodeDatabaseURL)),
 		kong.Resolvers(kong.ResolverFunc(resolveVariable)),
 		kong.ValueFormatter(helpWithVariable),
+		kong.Vars{"rights": allRights},
 		relayDefaults(),
 	)
 }

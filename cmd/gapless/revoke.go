@@ -17,9 +17,16 @@ func (*revokeCmd) Help() string {
 		"Example:\n\n\tgapless revoke user-42 --database-url postgres://app@db/app"
 }
 
+func checkSubject(subject string) error {
+	if protocol.CheckKey(subject) != nil {
+		return usagef("%q cannot be a subject; give 1 to 255 bytes of UTF-8 with no control character", subject)
+	}
+	return nil
+}
+
 func (c *revokeCmd) Run(ctx context.Context) error {
-	if protocol.CheckKey(c.Subject) != nil {
-		return usagef("%q cannot be a subject; give 1 to 255 bytes of UTF-8 with no control character", c.Subject)
+	if err := checkSubject(c.Subject); err != nil {
+		return err
 	}
 	return c.withStore(ctx, func(db adminStore) error {
 		if err := db.Revoke(ctx, c.Subject); err != nil {

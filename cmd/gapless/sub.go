@@ -90,6 +90,9 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if c.Latest {
 		start = start.Latest()
 	}
+	if c.Allowed {
+		start = start.Allowed()
+	}
 	client, err := c.dial(ctx)
 	if err != nil {
 		return err
@@ -157,6 +160,7 @@ func (w *subscriptionWriter) run(ctx context.Context, done func(printed int64) b
 	w.sub.OnSkipped(func(through protocol.Cursor) {
 		notef("skipping events up to %d that retention has removed", through.ID)
 	})
+	w.sub.OnAccess(accessReporter(notef))
 	w.sub.OnErased(func(erasure protocol.Erasure) {
 		if w.notices && failure == nil {
 			failure = w.out.printNotice(erasure) // the checkpoint that follows acts on it

@@ -55,7 +55,8 @@ type tokenCmd struct {
 }
 
 func (*tokenCmd) Help() string {
-	return "Example:\n\n\tGAPLESS_JWT_SECRET=… gapless token user-42 --subscribe 'chat.*' --publish chat.general --ttl 12h"
+	return "With no rights, it is for a relay with --stored-grants, which adds those of \"gapless allow\".\n\n" +
+		"Example:\n\n\tGAPLESS_JWT_SECRET=… gapless token user-42 --subscribe 'chat.*' --publish chat.general --ttl 12h"
 }
 
 func (c *tokenCmd) Run() error {
@@ -71,7 +72,7 @@ func (c *tokenCmd) Run() error {
 		return usagef("%v", err)
 	}
 	if len(c.Publish)+len(c.Subscribe)+len(c.Ephemeral)+len(c.Erase) == 0 {
-		notef("warning: this token allows nothing; add --subscribe, --publish, --ephemeral or --erase")
+		notef("this token has no rights of its own, so it needs a relay with --stored-grants; for any other, add --subscribe or --publish")
 	} else if len(c.End) > 0 && len(c.Publish) == 0 {
 		notef("warning: a final event is a publish too, so --end alone allows none; add --publish")
 	}

@@ -22,8 +22,8 @@ func variableOf(flag *kong.Flag) (string, bool) {
 	return variablePrefix + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")), true
 }
 
-// isExplicit reports whether the flag decides which events are destroyed. Its variable is
-// refused: taken, a stray one would destroy events, and ignored, it would fail to narrow.
+// isExplicit reports whether the flag decides which events are destroyed, or who has which rights.
+// Its variable is refused: taken, a stray one would do harm, and ignored, it would fail to narrow.
 func isExplicit(flag *kong.Flag) bool { return flag.Tag.Has("explicit") }
 
 // resolveVariable supplies a flag that the command line left out. Kong's own
