@@ -29,7 +29,7 @@ func TestMigrateUpClosesARestoreWithoutPrivileges(t *testing.T) {
 	up := harness.Run(t, "migrate", "up", "--database-url", restored, "--app-role", app.name)
 	wantRights(t, restored, stranger)
 	wantRights(t, restored, app, appRights...)
-	wantExit(t, up, 0, "Revoked from PUBLIC: EXECUTE on append, ")
+	wantExit(t, up, 0, "Revoked from PUBLIC: EXECUTE on ", " append, ")
 }
 
 func TestMigrateUpMendsARestoreWithoutRows(t *testing.T) {
