@@ -1,30 +1,35 @@
 import { abort, onAbort } from "./abort.js";
 import type { Client, Patterns } from "./client.js";
-import { LatestEvents } from "./latest-events.js";
+import { LatestEvents, type Stale, type Unread } from "./latest-events.js";
 import type { Stateful } from "./status.js";
 import type { Subscription } from "./subscription.js";
 import { repairDelay } from "./timing.js";
-import type { Erasure } from "./types.js";
+import type { AccessChange, Erasure, GaplessEvent } from "./types.js";
 import { sleep } from "./wait.js";
 
-/** How many streams one request reads again. Their names fit in any relay's largest message. */
+/** How many streams or patterns one request reads. Their names fit in any relay's largest message. */
 const STREAMS_PER_READ = 1000;
 /** The failures of such a read that may pass. */
 const RETRIED = ["unavailable", "too_many", "rate_limited", "cursor_expired", "cursor_invalid"];
+/** How many times a read may be forbidden, as one that races with a change of access is, before the view is degraded. */
+const QUIET_REFUSALS = 2;
 
 /** `instanceof` would not do, since the modules that a relay serves are bundled apart. */
 export const codeOf = (error: unknown) => (error as { code?: string } | undefined)?.code ?? "";
+
+type TakeAnswer<Data> = (asked: Stale | Unread, answer: AsyncIterable<GaplessEvent<Data>>) => Promise<void>;
 
 export interface LoadListener {
   /** A stream's event has changed, or with no stream, something else may have. */
   changed(stream?: string): void;
   erased(erasure: Erasure): void;
+  accessChanged(): void;
 }
 
 /** A Load is one subscription of a view, from the earliest event until it fails, with the reads that mend it. */
 export class Load<Data> {
   readonly held: LatestEvents<Data>;
-  /** It has caught up, and read again what was stale by then. */
+  /** It has caught up, and read what was stale or unread by then. */
   complete = false;
 
   readonly #lifetime = new AbortController();
@@ -36,6 +41,7 @@ export class Load<Data> {
   constructor(
     readonly client: Client,
     readonly listener: LoadListener,
+    readonly allowed: boolean | undefined,
   ) {
     this.held = new LatestEvents(listener.changed);
   }
@@ -45,7 +51,7 @@ export class Load<Data> {
     if (state === "closed") return { state: "repairing", cause: undefined }; // the view decides what follows
     if (state !== "live") return { state, cause };
     if (this.#readFailure) return { state: "degraded", cause: this.#readFailure };
-    return { state: this.held.stale.size > 0 ? "repairing" : "live", cause: undefined };
+    return { state: this.held.needsReads ? "repairing" : "live", cause: undefined };
   }
 
   /** Resolves if the client is closed, and otherwise throws why it cannot go on. */
@@ -56,8 +62,13 @@ export class Load<Data> {
       this.held.erase(erasure);
       this.listener.erased(erasure);
     };
+    const onAccess = (change: AccessChange) => {
+      this.held.changeAccess(change);
+      this.listener.accessChanged();
+    };
+    const options = { latest: true, allowed: this.allowed, onErased, onAccess, signal };
     try {
-      this.#subscription = await this.client.subscribe<Data>(patterns, { latest: true, onErased, signal });
+      this.#subscription = await this.client.subscribe<Data>(patterns, options);
       this.#subscription.onState(() => this.listener.changed());
       this.listener.changed();
       for await (const event of this.#subscription) this.held.add(event);
@@ -68,20 +79,21 @@ export class Load<Data> {
   }
 
   /**
-   * Reads the stale streams again, unless a replay is under way, whose later events may make that needless.
+   * Reads what is stale or unread, unless a replay is under way, whose later events may make that needless.
    * Call it from a task of its own: the loop has then taken all that the subscription has received.
    */
   mendIfLive(): void {
     if (this.#subscription?.state !== "live" || this.#mending) return;
-    if (this.held.stale.size > 0) void this.#mend();
+    if (this.held.needsReads) void this.#mend();
     else this.complete = true;
   }
 
   async #mend(): Promise<void> {
     this.#mending = true;
-    const streams = [...this.held.stale.keys()];
+    const { held } = this;
     try {
-      while (streams.length > 0) await this.#readUntilAnswered(streams.splice(-STREAMS_PER_READ));
+      await this.#readAll(held.unread, (asked, answer) => held.fill(asked, answer));
+      await this.#readAll(held.stale, (asked, answer) => held.mend(asked, answer));
       this.complete = true;
     } catch (error) {
       abort(this.#lifetime, error as Error);
@@ -90,29 +102,42 @@ export class Load<Data> {
     this.listener.changed();
   }
 
-  async #readUntilAnswered(streams: string[]): Promise<void> {
+  async #readAll(due: Stale | Unread, take: TakeAnswer<Data>): Promise<void> {
+    const patterns = [...due.keys()];
+    while (patterns.length > 0) {
+      const batch = patterns.splice(-STREAMS_PER_READ);
+      await this.#untilAnswered(() => this.#read(batch, due, take));
+    }
+  }
+
+  async #untilAnswered(read: () => Promise<void>): Promise<void> {
     for (let failures = 1; ; failures++) {
       try {
-        await this.#read(streams);
+        await read();
         this.#readFailure = undefined;
         return;
       } catch (error) {
-        if (this.#lifetime.signal.aborted || !RETRIED.includes(codeOf(error))) throw error;
-        this.#readFailure = error as Error;
+        const lostRight = this.allowed && codeOf(error) === "forbidden";
+        if (this.#lifetime.signal.aborted || !(lostRight || RETRIED.includes(codeOf(error)))) throw error;
+        if (!lostRight || failures > QUIET_REFUSALS) this.#readFailure = error as Error;
         this.listener.changed();
         await sleep(repairDelay(failures), this.#lifetime.signal);
       }
     }
   }
 
-  async #read(streams: string[]): Promise<void> {
+  /**
+   * Reads those of the patterns that are still due. It never asks with `allowed`: a right that was away just then would
+   * look like an empty stream, and a resume does not tell of one that went and came back.
+   */
+  async #read(patterns: string[], due: Stale | Unread, take: TakeAnswer<Data>): Promise<void> {
     const asked = new Map<string, number>();
-    for (const stream of streams) {
-      const notice = this.held.stale.get(stream);
-      if (notice) asked.set(stream, notice);
+    for (const pattern of patterns) {
+      const version = due.get(pattern);
+      if (version) asked.set(pattern, version);
     }
     if (asked.size === 0) return;
     const options = { latest: true, signal: this.#lifetime.signal };
-    await this.held.mend(asked, this.client.historyEvents<Data>([...asked.keys()], options));
+    await take(asked, this.client.historyEvents<Data>([...asked.keys()], options));
   }
 }

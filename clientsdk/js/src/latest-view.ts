@@ -8,6 +8,8 @@ import type { Erasure, GaplessEvent } from "./types.js";
 import { sleep } from "./wait.js";
 
 export interface LatestOptions {
+  /** Holds the streams that the subject may read within the patterns, and follows those rights as they change. */
+  allowed?: boolean | undefined;
   /** Closes the view. */
   signal?: AbortSignal | undefined;
 }
@@ -35,12 +37,12 @@ export interface LatestView<Data = unknown> {
 export function latest<Data = unknown>(
   client: Client,
   patterns: Patterns,
-  { signal }: LatestOptions = {},
+  options: LatestOptions = {},
 ): LatestView<Data> {
   if (typeof client?.subscribe !== "function") {
     throw new TypeError("the first argument is not a Gapless client; pass what connect resolved with");
   }
-  const view = new View<Data>(client, patterns, signal);
+  const view = new View<Data>(client, patterns, options);
   // Closures, because a class's private fields cannot be reached through a proxy such as Vue's `ref` makes.
   return {
     events: view.events,
@@ -78,28 +80,29 @@ class View<Data> {
   #load: Load<Data> | undefined;
   /** The streams for which the load may hold something other than what is shown. */
   #pending = new Set<string>();
-  /** Those whose shown event was erased. They go even while a load is incomplete. */
-  readonly #erased = new Set<string>();
+  /** Those whose shown event was erased, or whose right went. They go even while a load is incomplete. */
+  readonly #withdrawn = new Set<string>();
   #timer: Timer | undefined;
 
-  constructor(client: Client, patterns: Patterns, signal: AbortSignal | undefined) {
+  constructor(client: Client, patterns: Patterns, { allowed, signal }: LatestOptions) {
     const removeListener = onAbort(signal, () => this.close());
     onAbort(this.#lifetime.signal, removeListener);
-    this.#run(client, patterns).then(
+    this.#run(client, patterns, allowed).then(
       () => this.close(),
       (error: Error) => this.close(codeOf(error) === "closed" ? undefined : error),
     );
   }
 
-  async #run(client: Client, patterns: Patterns): Promise<void> {
+  async #run(client: Client, patterns: Patterns, allowed: boolean | undefined): Promise<void> {
     const { signal } = this.#lifetime;
     const listener = {
       changed: (stream?: string) => this.#changed(stream),
       erased: (erasure: Erasure) => this.#erase(erasure),
+      accessChanged: () => this.#withdrawForbidden(),
     };
     for (let failures = 0; !signal.aborted; failures++) {
       const began = now();
-      this.#load = new Load(client, listener);
+      this.#load = new Load(client, listener, allowed);
       this.#pending = new Set(this.events.keys());
       try {
         return await this.#load.run(patterns, signal);
@@ -113,7 +116,16 @@ class View<Data> {
 
   #erase(erasure: Erasure): void {
     const shown = this.events.get(erasure.stream);
-    if (shown && isErasedBy(shown, erasure)) this.#erased.add(erasure.stream);
+    if (shown && isErasedBy(shown, erasure)) this.#withdrawn.add(erasure.stream);
+    this.#changed();
+  }
+
+  #withdrawForbidden(): void {
+    const load = this.#load;
+    // A complete load holds all that is shown, and has reported what it dropped.
+    if (load && !load.complete) {
+      for (const stream of this.events.keys()) if (!load.held.mayRead(stream)) this.#withdrawn.add(stream);
+    }
     this.#changed();
   }
 
@@ -140,8 +152,8 @@ class View<Data> {
 
   /** Brings `events` up to date, and returns the streams that changed. */
   #show(): Set<string> {
-    const streams = new Set(this.#erased);
-    this.#erased.clear();
+    const streams = new Set(this.#withdrawn);
+    this.#withdrawn.clear();
     for (const stream of streams) this.events.delete(stream);
     if (!this.#load?.complete) return streams;
     for (const stream of this.#pending) {

@@ -1,7 +1,7 @@
 import { useEffect, useMemo } from "react";
 import type { Patterns } from "./client.js";
 import { hasCode } from "./errors.js";
-import { type LatestView, latest } from "./latest-view.js";
+import { type LatestOptions, type LatestView, latest } from "./latest-view.js";
 import { useKey, useProvided } from "./react-client.js";
 import { useCommitted, useKeyedState } from "./react-state.js";
 
@@ -16,20 +16,23 @@ interface Report<Data> extends Omit<LatestState<Data>, "events"> {
  * Returns the newest event of each matching stream, in a new map whenever one has changed. The map is empty until the
  * first load is `ready`. Other patterns start over, and without any it does not subscribe.
  */
-export function useLatest<Data = unknown>(patterns: Patterns | null | undefined): LatestState<Data> {
+export function useLatest<Data = unknown>(
+  patterns: Patterns | null | undefined,
+  { allowed }: Pick<LatestOptions, "allowed"> = {},
+): LatestState<Data> {
   const { client, failure, tokenSwap } = useProvided();
-  const key = useKey(patterns);
+  const key = `${useKey(patterns)} ${Boolean(allowed)}`;
   const initial: Report<Data> = { source: undefined, ready: false, state: "connecting", cause: undefined };
   const [{ source, ...status }, setReport] = useKeyedState(key, initial);
-  const committed = useCommitted({ patterns, setReport });
+  const committed = useCommitted({ patterns, allowed, setReport });
 
-  // biome-ignore lint/correctness/useExhaustiveDependencies: the key stands for the patterns
+  // biome-ignore lint/correctness/useExhaustiveDependencies: the key stands for the patterns and for allowed
   useEffect(() => {
-    const { patterns, setReport } = committed.current;
+    const { patterns, allowed, setReport } = committed.current;
     if (!client || patterns === null || patterns === undefined) return;
     const lifetime = new AbortController();
     const follow = (isRetry: boolean) => {
-      const view = latest<Data>(client, patterns, { signal: lifetime.signal });
+      const view = latest<Data>(client, patterns, { allowed, signal: lifetime.signal });
       let wasReady = false;
       view.onChange((streams) => {
         const { events, ready, state, cause } = view;

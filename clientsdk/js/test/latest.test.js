@@ -8,13 +8,15 @@ import { settle, simulate } from "./simulation.js";
 const event = (stream, id, ts = 1) => ({ type: "EVENT", id, ts, stream, data: id });
 const erased = (stream, id, what) => ({ type: "ERASED", id, ts: 1, stream, ...what });
 const synced = (id) => ({ type: "SYNCED", id, ts: 1 });
+const access = (added, removed = []) => ({ type: "ACCESS", id: 1, ts: 1, added, removed });
+const reset = (...added) => ({ ...access(added), reset: true });
 const closed = (code) => ({ type: "CLOSED", code, message: "scripted" });
 
-async function setUp(t, features = ["removal", "state"]) {
+async function setUp(t, features = ["removal", "state"], options = {}) {
   const world = simulate(t);
   const connecting = connect("relay.invalid", { WebSocket: world.relay.WebSocket });
   const [{ peer }, client] = await Promise.all([world.accept(undefined, features), connecting]);
-  const view = latest(client, "*");
+  const view = latest(client, "*", options);
   const changes = [];
   view.onChange((streams) => streams.size > 0 && changes.push([...streams].sort()));
   let sub;
@@ -36,7 +38,7 @@ async function setUp(t, features = ["removal", "state"]) {
     /** Answers the SUBSCRIBE of a load. */
     async begin() {
       const frame = await next("SUBSCRIBE");
-      assert.deepEqual([frame.latest, frame.after], [true, undefined]);
+      assert.deepEqual([frame.latest, frame.after, frame.allowed], [true, undefined, options.allowed]);
       sub = frame.sub;
       await deliver([{ type: "SUBSCRIBED", sub, id: 0 }]);
     },
@@ -167,6 +169,76 @@ for (const code of ["cursor_expired", "cursor_invalid"]) {
     assert.deepEqual(changes, [["erased"], ["gone", "new", "reused"]]);
   });
 }
+
+/** Returns a view with `allowed` that is live, with these rights and events. */
+async function loadedWith(t, patterns, ...events) {
+  const scene = await setUp(t, ["removal", "state", "access"], { allowed: true });
+  await scene.begin();
+  await scene.send(reset(...patterns), ...events, synced(50));
+  assert.deepEqual([scene.view.state, scene.unsent()], ["live", []]);
+  return scene;
+}
+
+test("a view drops the streams whose right went, and reads those of a right that came", async (t) => {
+  const events = [event("a", 1), event("b.x.1", 2), event("b.y", 3)];
+  const { send, shows, next, answer } = await loadedWith(t, ["a", "b.*"], ...events);
+  await send(access([], ["a"]));
+  shows("live", { "b.x.1": 2, "b.y": 3 });
+  await send(access(["b.x.*", "c"], ["b.*"]));
+  shows("repairing", { "b.x.1": 2 });
+  const read = await next("HISTORY");
+  assert.deepEqual([read.streams, read.latest, read.allowed], [["b.x.*", "c"], true, undefined]);
+  await answer(read, event("b.x.1", 2), event("c", 4));
+  shows("live", { "b.x.1": 2, c: 4 });
+});
+
+test("a reset counts for how it differs from the rights that a view knew", async (t) => {
+  const { send, shows, next, answer, unsent } = await loadedWith(t, ["a", "b"], event("a", 1), event("b", 2));
+  await send(reset("a", "b"));
+  assert.deepEqual(unsent(), []);
+  await send(reset("b", "c"));
+  const read = await next("HISTORY");
+  assert.deepEqual(read.streams, ["c"]);
+  await answer(read, event("c", 3));
+  shows("live", { b: 2, c: 3 });
+});
+
+test("the read of a new right brings back nothing that was replaced, erased or disallowed meanwhile", async (t) => {
+  const { send, shows, next, answer } = await loadedWith(t, []);
+  await send(access(["r.*", "gone", "back"]));
+  const slow = await next("HISTORY");
+  await send(
+    event("r.new", 51),
+    erased("r.erased", 52, { through: 51 }),
+    access([], ["gone", "back"]),
+    access(["back"]),
+  );
+  await answer(slow, ...["r.new", "r.erased", "r.quiet", "gone", "back"].map((stream, i) => event(stream, i + 1)));
+  shows("repairing", { "r.new": 51, "r.quiet": 3 });
+  await answer(await next("HISTORY"));
+  await answer(await next("HISTORY"), event("back", 53));
+  shows("live", { "r.new": 51, "r.quiet": 3, back: 53 });
+});
+
+test("a read that is forbidden is made again, without the rights that have gone", async (t) => {
+  const { send, shows, next, answer, refuse } = await loadedWith(t, []);
+  await send(access(["a", "b"]));
+  await refuse(await next("HISTORY"), "forbidden");
+  await send(access([], ["a"]));
+  shows("repairing", {});
+  const again = await next("HISTORY");
+  assert.deepEqual(again.streams, ["b"]);
+  await answer(again, event("b", 1));
+  shows("live", { b: 1 });
+});
+
+test("a stream whose right went leaves a view that is loading again at once", async (t) => {
+  const { begin, send, shows } = await loadedWith(t, ["*"], event("a", 1), event("b", 2));
+  await send(closed("cursor_expired"));
+  await begin();
+  await send(reset("b"));
+  shows("repairing", { b: 2 });
+});
 
 test("a load of 100,000 streams is one change, and 2,500 erases take three reads", async (t) => {
   const { view, begin, send, changes, next, answer, unsent } = await setUp(t);
