@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/notify"
@@ -39,6 +40,14 @@ type Conn struct {
 
 	// Guarded by hub.mu.
 	wakePending bool
+	// sweep is the latest one that has yet to run, if any.
+	sweep *sweep
+
+	// reviewMu lets one goroutine at a time bring the subscriptions in line with their
+	// rights, by a review or by adding one. It is taken before the hub's locks.
+	reviewMu sync.Mutex
+	// reviews counts the reviews that have begun.
+	reviews atomic.Int64
 
 	// reads counts the goroutines of readPage.
 	reads sync.WaitGroup
@@ -84,7 +93,9 @@ func (h *Hub) OpenFor(account *memory.Account) *Conn {
 // connection was still open.
 func (c *Conn) Close() bool {
 	h := c.hub
+	c.reviewMu.Lock() // a review in progress still uses the account
 	subs := c.end(errClosed)
+	c.reviewMu.Unlock()
 	h.mu.Lock()
 	_, open := h.conns[c]
 	delete(h.conns, c)
@@ -123,7 +134,7 @@ func (c *Conn) Unsubscribe(id int64) bool {
 }
 
 // Restrict drops, like [Conn.Unsubscribe], each subscription that check refuses,
-// and returns the refusals by id. check must not block.
+// and returns the refusals by id. It leaves alone those with Allowed. check must not block.
 func (c *Conn) Restrict(check func(protocol.Patterns) error) map[int64]error {
 	c.mu.Lock()
 	subs := slices.Collect(maps.Values(c.subs))
@@ -131,7 +142,9 @@ func (c *Conn) Restrict(check func(protocol.Patterns) error) map[int64]error {
 	refusals := map[int64]error{}
 	var refused []*subscription
 	for _, sub := range subs {
-		if err := check(sub.patterns); err != nil {
+		if sub.allowed {
+			continue
+		} else if err := check(sub.asked); err != nil {
 			refusals[sub.id] = err
 			refused = append(refused, sub)
 		}
@@ -172,7 +185,7 @@ func (c *Conn) removeLocked(subs []*subscription) {
 		}
 		sub.setState(removed)
 		delete(c.subs, sub.id)
-		c.patterns -= sub.patterns.Len()
+		c.patterns -= sub.asked.Len()
 		c.account.Add(memory.Connections, -sub.cost)
 		c.hub.counters.subscriptions.Add(-1)
 		queued += sub.queued

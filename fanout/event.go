@@ -12,7 +12,7 @@ import (
 )
 
 // An Event is encoded once, and shared by everyone who gets it. Do not change it.
-// The notice of an erase travels as one too.
+// The notice of an erase travels as one too, and so does a change of access.
 type Event struct {
 	// Cursor has a negative ID for an ephemeral event, and is then no position.
 	Cursor protocol.Cursor
@@ -23,8 +23,8 @@ type Event struct {
 	// refs counts the queues that have the event. The hub adds them all at once,
 	// after routing, which spares it an atomic addition for each subscriber. A writer
 	// may take the event before that, so the count can be negative for a moment.
-	refs          atomic.Int32
-	notice, final bool
+	refs                  atomic.Int32
+	notice, final, access bool
 }
 
 const (
@@ -59,6 +59,14 @@ func encodePage(page *protocol.Page) []*Event {
 	}
 	return encoded
 }
+
+func encodeAccess(change protocol.AccessChange) *Event {
+	return &Event{Cursor: protocol.Cursor{ID: change.ID, TS: change.TS}, JSON: slices.Clone(change.AppendJSON(nil)), access: true}
+}
+
+// IsAccess reports whether the JSON is a [protocol.AccessChange], whose position is no cursor.
+// Only a [Request] with Allowed and Access gets those.
+func (e *Event) IsAccess() bool { return e.access }
 
 // IsNotice reports whether the JSON is a [protocol.Erasure]. Only a [Request] with Removal gets those.
 func (e *Event) IsNotice() bool { return e.notice }

@@ -81,6 +81,8 @@ type Hub struct {
 	conns   map[*Conn]struct{}
 	// parked has the replays that wait for the head to reach their replacedThrough.
 	parked map[*subscription]struct{}
+	// unswept has the connections that may hold events of streams for which the index no longer lists them.
+	unswept map[*Conn]struct{}
 	// pendingWakes lists the connections that the delivery in progress has to wake.
 	pendingWakes []*Conn
 }
@@ -97,6 +99,7 @@ func NewHub(log Log, config Config) *Hub {
 	h := &Hub{
 		log: log, config: config, budget: budget, erasures: erasure.NewList(),
 		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}, parked: map[*subscription]struct{}{},
+		unswept: map[*Conn]struct{}{},
 	}
 	budget.OnShortage(h.shed)
 	return h

@@ -2,7 +2,10 @@ package fanout
 
 import (
 	"iter"
+	"slices"
 	"strings"
+
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 // An index finds a stream's subscriptions without looking at any others.
@@ -31,30 +34,57 @@ func (x index) table(pattern string) (map[string][]*indexEntry, string) {
 }
 
 func (x index) add(sub *subscription) {
+	if sub.allowed {
+		sub.entriesByPattern = make(map[string]*indexEntry, sub.patterns.Len())
+		x.update(sub, sub.patterns.All(), slices.Values([]string(nil)))
+		return
+	}
 	for pattern := range sub.patterns.All() {
-		table, key := x.table(pattern)
-		entry := &indexEntry{sub: sub, pattern: pattern, position: len(table[key])}
-		table[key] = append(table[key], entry)
-		sub.indexEntries = append(sub.indexEntries, entry)
+		sub.indexEntries = append(sub.indexEntries, x.insert(sub, pattern))
+	}
+}
+
+// update changes the patterns of a subscription with Allowed.
+func (x index) update(sub *subscription, added, dropped iter.Seq[string]) {
+	for pattern := range dropped {
+		x.delete(sub.entriesByPattern[pattern])
+		delete(sub.entriesByPattern, pattern)
+	}
+	for pattern := range added {
+		sub.entriesByPattern[pattern] = x.insert(sub, pattern)
 	}
 }
 
 func (x index) remove(sub *subscription) {
 	for _, entry := range sub.indexEntries {
-		table, key := x.table(entry.pattern)
-		list := table[key]
-		// The last entry fills the hole.
-		last := len(list) - 1
-		list[last].position = entry.position
-		list[entry.position] = list[last]
-		list[last] = nil
-		if last == 0 {
-			delete(table, key)
-		} else {
-			table[key] = list[:last]
-		}
+		x.delete(entry)
 	}
-	sub.indexEntries = nil
+	for _, entry := range sub.entriesByPattern {
+		x.delete(entry)
+	}
+	sub.indexEntries, sub.entriesByPattern = nil, nil
+}
+
+func (x index) insert(sub *subscription, pattern string) *indexEntry {
+	table, key := x.table(pattern)
+	entry := &indexEntry{sub: sub, pattern: pattern, position: len(table[key])}
+	table[key] = append(table[key], entry)
+	return entry
+}
+
+func (x index) delete(entry *indexEntry) {
+	table, key := x.table(entry.pattern)
+	list := table[key]
+	// The last entry fills the hole.
+	last := len(list) - 1
+	list[last].position = entry.position
+	list[entry.position] = list[last]
+	list[last] = nil
+	if last == 0 {
+		delete(table, key)
+	} else {
+		table[key] = list[:last]
+	}
 }
 
 // matches yields each subscription once, since no stream matches two of its patterns.
@@ -68,7 +98,7 @@ func (x index) matches(stream string) iter.Seq[*subscription] {
 			}
 			return true
 		}
-		if !each(x.exact[stream]) || len(x.prefix) == 0 || !each(x.prefix[""]) {
+		if !each(x.exact[stream]) || len(x.prefix) == 0 || !protocol.IsReserved(stream) && !each(x.prefix[""]) {
 			return
 		}
 		for i := range len(stream) {

@@ -21,6 +21,7 @@ type controlFrame uint8
 const (
 	noControl controlFrame = iota
 	controlSubscribed
+	controlFirstReset
 	controlOverflow
 	controlEphemeralLoss
 	controlCheckpoint

@@ -1,6 +1,7 @@
 package fanout
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -82,7 +83,7 @@ func (h *Hub) WatchErasures() erasure.Watch { return h.erasures.Watch() }
 func (h *Hub) eraseLocked(notices []protocol.Erasure, erased erasure.Set) {
 	h.erasures.Add(slices.Clone(notices))
 	h.ring.purge(lowestCovered(notices), func(e *Event) bool { return e.erasedBy(erased) })
-	readers := map[*Conn]struct{}{}
+	readers := maps.Clone(h.unswept)
 	for stream := range erased {
 		for sub := range h.index.matches(stream) {
 			readers[sub.conn] = struct{}{}
@@ -135,16 +136,7 @@ func (h *Hub) dropUnsentLocked() {
 	}
 }
 
-// purge drops the page's erased events. They no longer count against its quota.
-func (p *page) purge(erased erasure.Set) {
-	p.events = slices.DeleteFunc(p.events, func(e *Event) bool {
-		drop := e.erasedBy(erased)
-		if drop {
-			p.bytes, p.quota.used = p.bytes-e.size(), p.quota.used-int64(e.size())
-		}
-		return drop
-	})
-}
+func (p *page) purge(erased erasure.Set) { p.drop(func(e *Event) bool { return e.erasedBy(erased) }) }
 
 // applyErasuresLocked catches up with the erases that came while the page was being
 // filled. It must be set as [Conn.page] under the same hold of the lock.
@@ -152,7 +144,7 @@ func (p *page) applyErasuresLocked() {
 	erased, complete := p.erasures.Advance()
 	p.erasures = erasure.Watch{} // or a stalled client's page would keep every later notice
 	if !complete {
-		*p = page{sub: p.sub, maxBytes: p.maxBytes, start: p.start, reached: p.start, quota: p.sub.quota}
+		*p = page{sub: p.sub, maxBytes: p.maxBytes, start: p.start, reached: p.start, quota: p.sub.quota, patterns: p.patterns, revision: p.revision}
 	} else if len(erased) > 0 {
 		p.purge(erased)
 	}

@@ -3,6 +3,7 @@ package fanout
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/erasure"
@@ -28,6 +29,9 @@ const (
 type page struct {
 	sub    *subscription
 	events []*Event
+	// patterns are what the page is filled under.
+	patterns protocol.Patterns
+	revision revision
 	// bytes is the size of events, and maxBytes that at which the page is full.
 	bytes, maxBytes int
 	// start is the position before the page.
@@ -69,13 +73,13 @@ func (q *replayQuota) spend(bytes int) bool {
 func (p *page) scan(events []*Event, through protocol.Cursor) {
 	var newest newestIDs
 	if p.sub.latest && p.outcome == unfinished {
-		newest = newestAmong(events, p.sub.patterns)
+		newest = newestAmong(events, p.patterns)
 	}
 	for _, e := range events {
 		if p.outcome != unfinished {
 			return
 		}
-		if p.sub.wants(e) && p.sub.patterns.Match(e.stream) && !newest.replaces(e) {
+		if p.sub.wants(e) && p.patterns.Match(e.stream) && !newest.replaces(e) {
 			if !p.quota.spend(e.size()) {
 				p.outcome = quotaSpent
 				return
@@ -90,6 +94,21 @@ func (p *page) scan(events []*Event, through protocol.Cursor) {
 	if through.ID > p.reached.ID {
 		p.reached = through
 	}
+}
+
+// drop takes events out of the page. They no longer count against its quota, and a reset is owed again.
+func (p *page) drop(unwanted func(*Event) bool) {
+	p.events = slices.DeleteFunc(p.events, func(e *Event) bool {
+		if !unwanted(e) {
+			return false
+		}
+		if p.bytes -= e.size(); e.access {
+			p.sub.told = untold
+		} else {
+			p.quota.used -= int64(e.size())
+		}
+		return true
+	})
 }
 
 // nextPage starts a page for the first subscription in the replay queue, unless there already is one.
@@ -108,6 +127,10 @@ func (c *Conn) nextPage() {
 
 	p.erasures = c.hub.erasures.Watch()
 	recent, _ := c.hub.snapshot()
+	// The patterns are taken after the head, so that they have every change up to it.
+	c.mu.Lock()
+	p.patterns, p.revision = sub.patterns, sub.revision
+	c.mu.Unlock()
 	if !recent.has(p.reached.ID) || sub.latest && len(recent.after(p.reached.ID)) > c.hub.config.latestSpan {
 		c.readPage(p, recent.head)
 	} else if at, known := recent.at(p.reached.ID); known && p.reached.TS != 0 && at != p.reached {
@@ -139,7 +162,9 @@ func (c *Conn) finishFromRing(p *page) {
 		return
 	}
 	p.applyErasuresLocked()
-	if recent := &c.hub.ring; recent.has(p.reached.ID) {
+	p.applyLossesLocked()
+	if recent := &c.hub.ring; recent.has(p.reached.ID) && p.outcome != quotaSpent {
+		p.applyGainsLocked()
 		p.scan(recent.after(p.reached.ID), recent.head)
 		if p.outcome != quotaSpent && p.reached.ID == recent.head.ID {
 			p.outcome, p.reached, p.sub.synced = wentLive, recent.head, recent.head
@@ -175,6 +200,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		} else if p.sub.state == replaying {
 			p.sub.replacedThrough = max(p.sub.replacedThrough, p.replacedThrough)
 			p.applyErasuresLocked()
+			p.applyLossesLocked()
 			c.page = p // empty if the read failed: finishing it queues a retry
 			c.updateBudgetLocked()
 		}
@@ -186,7 +212,7 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 func (p *page) read(ctx context.Context, log Log, head protocol.Cursor, skip bool) error {
 	after := p.reached
 	read, err := log.Page(ctx, protocol.Query{
-		Patterns: p.sub.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
+		Patterns: p.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
 		SkipRemoved: skip, Latest: p.sub.latest,
 	})
 	if err == nil {

@@ -82,7 +82,8 @@ func (c *Conn) shed() {
 		if p.sub.sent.ID > p.start.ID {
 			l.resume = p.sub.sent
 		}
-		p.sub.quota.used = p.quota.used - int64(p.bytes)
+		p.drop(func(*Event) bool { return true })
+		p.sub.quota.used = p.quota.used
 		losses[p.sub] = l
 		c.page = nil
 	} else if p != nil && p.outcome == wentLive {

@@ -2,6 +2,7 @@ package fanout
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -10,6 +11,9 @@ import (
 
 // syncHeadTimeout bounds the wait in syncHead, which a request can do without.
 const syncHeadTimeout = time.Second
+
+// startAttempts bounds how often a start by Last is worked out, while the rights keep changing.
+const startAttempts = 3
 
 // A Request describes a subscription. Its start is given by the first that is set of
 // After, Since, Last and Earliest. With none of them it starts now.
@@ -36,6 +40,12 @@ type Request struct {
 	SkipUntilSynced bool
 	// Latest leaves out of every replay the events that a newer one of their stream has replaced.
 	Latest bool
+
+	// Rights, unless nil, are checked as the subscription is added, and at each [Conn.Review].
+	Rights Rights
+	// Allowed takes the part of the patterns that Rights allow, and follows it as it changes.
+	// Access is for a client that understands ACCESS, which tells it that part.
+	Allowed, Access bool
 }
 
 // Subscribe resolves the start, which may wait for the log, and queues SUBSCRIBED.
@@ -44,23 +54,63 @@ func (c *Conn) Subscribe(ctx context.Context, r Request) error {
 	if r.After == nil && r.Since == nil && (r.Last == nil && r.Earliest || r.Last != nil && *r.Last > 0) {
 		r.SkipUntilSynced = true
 	}
-	start, err := c.hub.resolveStart(ctx, r)
-	if err != nil {
+	if err := c.hub.syncForStart(ctx, r); err != nil {
 		return err
 	}
+	allowed := r.Allowed && r.Rights != nil
 	sub := &subscription{
-		id: r.ID, conn: c, patterns: r.Patterns, overflow: r.Overflow, cursor: start,
+		id: r.ID, conn: c, asked: r.Patterns, rights: r.Rights, overflow: r.Overflow, allowed: allowed, access: allowed && r.Access,
 		removal: r.Removal, progress: r.Progress, skipRemoved: r.SkipRemoved, skipUntilSynced: r.SkipUntilSynced, latest: r.Latest,
 	}
 	if r.Overflow == Signal {
 		sub.quota.maxBytes = r.MaxBytes
 	}
-	sub.cost = subscriptionCost(r.Patterns)
-	if !c.account.Admit(sub.cost) {
+	for attempt := 1; ; attempt++ {
+		reviews := c.reviews.Load()
+		err := sub.applyRights()
+		if r.Patterns = sub.patterns; err == nil {
+			sub.cursor, err = c.hub.resolveStart(ctx, r)
+		}
+		if err != nil {
+			return err
+		} else if !allowed || r.Last == nil || reviews == c.reviews.Load() || attempt == startAttempts {
+			return c.admit(sub, reviews)
+		}
+	}
+}
+
+// applyRights sets the patterns of a subscription that has yet to be added.
+func (s *subscription) applyRights() error {
+	s.patterns = s.asked
+	if s.allowed {
+		s.patterns = s.rights.Readable(s.asked)
+	} else if s.rights != nil {
+		return s.rights.CanRead(s.asked)
+	}
+	return nil
+}
+
+// admit adds a subscription whose rights were applied after so many reviews. A change
+// is either seen here, or its review has yet to begin and will find the subscription.
+func (c *Conn) admit(sub *subscription, reviews int64) error {
+	c.reviewMu.Lock()
+	defer c.reviewMu.Unlock()
+	if reviews != c.reviews.Load() {
+		if err := sub.applyRights(); err != nil {
+			return err
+		}
+	}
+	cost := subscriptionCost(sub.asked)
+	if sub.allowed {
+		cost += allowedCost(sub.patterns.All())
+	}
+	if !c.account.Admit(cost) {
 		return memory.ErrFull
 	}
-	if err = c.add(sub); err != nil {
-		c.account.Add(memory.Connections, -sub.cost)
+	sub.cost = cost
+	err := c.add(sub)
+	if err != nil {
+		c.account.Add(memory.Connections, -cost)
 	}
 	return err
 }
@@ -70,6 +120,14 @@ func subscriptionCost(patterns protocol.Patterns) int {
 	bytes := 512
 	for pattern := range patterns.All() {
 		bytes += 160 + len(pattern)
+	}
+	return bytes
+}
+
+// allowedCost is the memory of patterns that a subscription takes by its rights.
+func allowedCost(patterns iter.Seq[string]) (bytes int) {
+	for pattern := range patterns {
+		bytes += 200 + len(pattern)
 	}
 	return bytes
 }
@@ -85,10 +143,13 @@ func (c *Conn) add(sub *subscription) error {
 		return protocol.CodeBadRequest.Errorf("sub %d is in use; pick a new number for each subscription", sub.id)
 	}
 	c.subs[sub.id] = sub
-	c.patterns += sub.patterns.Len()
+	c.patterns += sub.asked.Len()
 	c.hub.index.add(sub)
 	c.hub.counters.subscriptions.Add(1)
 	sub.queueControl(controlSubscribed)
+	if sub.access {
+		sub.queueControl(controlFirstReset)
+	}
 	c.ready.Notify()
 	return nil
 }
@@ -127,15 +188,16 @@ func (c *Conn) Sync(ctx context.Context, id int64, after protocol.Cursor, maxByt
 	c.ready.Notify()
 }
 
-func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, error) {
+func (h *Hub) syncForStart(ctx context.Context, r Request) error {
 	if r.Latest && r.After != nil {
 		// What another node left out before the cursor was replaced by events that this one may lack.
-		if err := h.log.CatchUp(ctx, r.AsOf); err != nil {
-			return protocol.Cursor{}, err
-		}
-	} else {
-		h.syncHead(ctx, r.AsOf)
+		return h.log.CatchUp(ctx, r.AsOf)
 	}
+	h.syncHead(ctx, r.AsOf)
+	return nil
+}
+
+func (h *Hub) resolveStart(ctx context.Context, r Request) (protocol.Cursor, error) {
 	recent, floor := h.snapshot()
 	switch {
 	case r.After != nil:

@@ -18,7 +18,8 @@ import (
 // Shedding can also move a live one on to pausing, or back to replaying if it has
 // yet to be sent SYNCED. When retention overtakes the node, every live one goes through pausing.
 //
-// A failure leads to ending, and from there to removed, as unsubscribing does at once.
+// A failure or a lost right leads from any state to ending, and from there to removed, as
+// unsubscribing does at once.
 //
 // Only a live one is sent the hub's durable events. It stops at its first drop,
 // so what the client holds never has a hole, and one cursor describes it.
@@ -51,17 +52,25 @@ type subscription struct {
 	// Set by Subscribe.
 	id       int64
 	conn     *Conn
-	patterns protocol.Patterns
+	asked    protocol.Patterns
+	rights   Rights
 	overflow Overflow
-	cost     int // in the budget
 	// These are as in the Request.
-	removal, progress, skipRemoved, latest bool
+	removal, progress, skipRemoved, latest, allowed bool
+	// access is set if it is sent ACCESS.
+	access bool
 
-	// Guarded by conn.hub.mu.
-	indexEntries []*indexEntry
+	// patterns is asked, or with allowed the part of that which may be read. It changes
+	// under conn.reviewMu, the hub's mu and conn.mu, so any of them lets it be read.
+	patterns protocol.Patterns
+
+	// Guarded by conn.hub.mu. One with allowed has the map, which the others are spared.
+	indexEntries     []*indexEntry
+	entriesByPattern map[string]*indexEntry
 
 	// Guarded by conn.mu.
 	state state
+	cost  int // in the budget
 	// cursor is where the next replay goes on from. It means nothing while live.
 	cursor protocol.Cursor
 	// sent is the position up to which the writer has been given every match.
@@ -82,6 +91,10 @@ type subscription struct {
 	progressAt time.Time
 	// replacedThrough is the id that the hub must reach before it may go live.
 	replacedThrough int64
+	// revision is that of patterns, and told that of the latest reset.
+	revision, told revision
+	// lastSweep is set once it has been refused, and drops all that is left of it.
+	lastSweep *sweep
 }
 
 // wants reports whether the client understands the event. Unlike the other methods, it needs no lock.
@@ -156,7 +169,7 @@ func (s *subscription) startRepair(after protocol.Cursor, maxBytes int64) {
 	if after.ID < s.cursor.ID {
 		s.cursor = after
 	}
-	s.sent = s.cursor
+	s.sent, s.told = s.cursor, untold
 	s.conn.hub.counters.repairs.Add(1)
 	s.startReplay(maxBytes)
 }
@@ -165,7 +178,9 @@ func (s *subscription) startRepair(after protocol.Cursor, maxBytes int64) {
 func (s *subscription) handleControl(control controlFrame) *protocol.Frame {
 	switch control {
 	case controlSubscribed:
-		s.startReplay(s.quota.maxBytes)
+		if s.state == opening && !s.access {
+			s.startReplay(s.quota.maxBytes)
+		}
 		return s.positionFrame(protocol.TypeSubscribed, s.cursor)
 	case controlOverflow:
 		return s.handleOverflow()
@@ -186,6 +201,7 @@ func (s *subscription) handleOverflow() *protocol.Frame {
 	lost := s.lostDurable
 	s.lostDurable = 0
 	switch {
+	case s.state == ending:
 	case s.overflow == Repair || lost == 0: // with none lost, it was the node that fell behind
 		s.startRepair(s.cursor, 0)
 	case s.overflow == Signal:

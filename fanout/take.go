@@ -10,7 +10,7 @@ const (
 	closedBytes  = 1024
 )
 
-// A Delivery is one frame for the client: an event or a notice, or else SUBSCRIBED,
+// A Delivery is one frame for the client: an event, a notice or ACCESS, or else SUBSCRIBED,
 // SYNCED, SYNC_REQUIRED, SKIPPED, PROGRESS or CLOSED.
 type Delivery struct {
 	Sub   int64
@@ -100,6 +100,8 @@ func (c *Conn) fillFromQueueLocked(b *batch) {
 		c.queue.pop()
 		if en.event != nil {
 			b.addEvent(en.sub, en.event)
+		} else if en.control == controlFirstReset {
+			b.addEvent(en.sub, en.sub.handleFirstReset())
 		} else {
 			b.addFrame(en.sub.handleControl(en.control))
 		}
@@ -110,6 +112,8 @@ func (en entry) size() int {
 	switch en.control {
 	case noControl:
 		return en.event.size()
+	case controlFirstReset:
+		return en.sub.resetSize()
 	case controlClosed:
 		return closedBytes
 	}
@@ -135,7 +139,7 @@ func (b *batch) reserve(bytes int) bool {
 }
 
 func (b *batch) addEvent(sub *subscription, e *Event) {
-	if !e.ephemeral() {
+	if !e.ephemeral() && !e.access {
 		sub.sent = e.Cursor
 	}
 	b.deliveries = append(b.deliveries, Delivery{Sub: sub.id, Event: e})

@@ -90,6 +90,8 @@ type Page struct {
 	// ReplacedThrough is set for [Query.Latest]. The events that replaced those which the
 	// page leaves out have ids up to this one. It is not sent with a page.
 	ReplacedThrough int64
+	// Head is the log's head when the page was read. It is not sent with a page.
+	Head Cursor
 }
 
 // AppendJSON appends the page as GET /v1/events gives it, with Next as a text cursor.

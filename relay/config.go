@@ -64,6 +64,9 @@ type Config struct {
 	JWTIssuer, JWTAudience string
 	// JWTClaim names the claim that holds a token's rights, if it is not "gapless".
 	JWTClaim string
+	// StoredGrants gives each subject the rights that gapless.allow has stored for it, beside
+	// those of its token or its Identity. A token then needs no claim of rights.
+	StoredGrants bool
 	// NoAuth lets anyone who can connect publish and read everything.
 	NoAuth bool
 
@@ -173,6 +176,8 @@ func (c *Config) validateAuthentication() error {
 		ways = login + ", " + ways
 	}
 	switch authenticates := c.takesTokens() || c.Authenticate != nil; {
+	case !authenticates && c.StoredGrants:
+		return fmt.Errorf("%s needs to know who clients are; give %s, and not %s", c.name(setting.StoredGrants), ways, c.name(setting.NoAuth))
 	case !authenticates && !c.NoAuth:
 		return fmt.Errorf("say how clients authenticate: with %s, or with %s to let anyone who can connect do everything", ways, c.name(setting.NoAuth))
 	case authenticates && c.NoAuth:

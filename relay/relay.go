@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
@@ -29,9 +30,6 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
-
-// The store asks its sink for these methods at run time, and would fall back in silence.
-var _ store.RemovalSink = (*fanout.Hub)(nil)
 
 // abortWait bounds the wait for handlers that were told to give up, should middleware hide their deadlines.
 const abortWait = time.Second
@@ -107,7 +105,8 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	}
 	if c.takesTokens() {
 		r.tokens, err = auth.NewVerifier(auth.Config{
-			Secrets: c.JWTSecrets, JWKSURL: c.JWKSURL, Issuer: c.JWTIssuer, Audience: c.JWTAudience, Claim: c.JWTClaim, Names: c.SettingName,
+			Secrets: c.JWTSecrets, JWKSURL: c.JWKSURL, Issuer: c.JWTIssuer, Audience: c.JWTAudience, Claim: c.JWTClaim,
+			ClaimOptional: c.StoredGrants, Names: c.SettingName,
 		}, c.Logger)
 	}
 	r.node.Auth = &auth.Authenticator{Tokens: r.tokens, Log: c.Logger}
@@ -172,11 +171,20 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	if !c.NoAuth {
 		config.ApplyRevocations = r.node.Revoke
 	}
+	if c.StoredGrants {
+		r.node.Grants = access.New(r.node.Memory)
+		config.OnMissedGrants = r.node.Grants.NoteMissed
+	}
 	if r.node.Store, err = store.Open(config); err != nil {
 		return err
 	}
 	r.node.Hub = fanout.NewHub(r.node.Store, fanout.Config{SendBuffer: c.SendBuffer, Budget: r.node.Memory})
-	return r.node.Store.Start(ctx, r.node.Hub)
+	var sink store.RemovalSink = r.node.Hub
+	if c.StoredGrants {
+		sink = r.node.Grants.Before(sink)
+		r.node.Grants.Start(r.node.Store)
+	}
+	return r.node.Store.Start(ctx, sink)
 }
 
 // Handler serves WebSocket at /v1/ws, HTTP at /v1/events and /v1/streams, SSE at /v1/sse,
@@ -225,6 +233,9 @@ func (r *Relay) checkpointInterval() time.Duration {
 func (r *Relay) release() {
 	r.unregister()
 	r.node.Abort()
+	if r.node.Grants != nil {
+		r.node.Grants.Close()
+	}
 	if r.node.Store != nil {
 		r.node.Store.Close()
 	}

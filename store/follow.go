@@ -242,7 +242,7 @@ func (f *follower) poll(ctx context.Context) {
 	if seen.finalsUsed {
 		f.finalsUsed.Store(true)
 	}
-	f.apply(r)
+	f.apply(ctx, r)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
 	if seen.taken {
 		f.surveyedAt = began
@@ -268,7 +268,7 @@ func (f *follower) wakeWaiters() {
 	f.polled = make(chan struct{})
 }
 
-func (f *follower) apply(r pageResult) {
+func (f *follower) apply(ctx context.Context, r pageResult) {
 	if f.head.ID >= r.floor.ID && (!r.afterTS.Valid || r.afterTS.Int64 != f.head.TS) {
 		f.store.log.Error("the log was rewound, by a restore or a failover to a standby that lagged; every client must resume",
 			"was", f.head, "now", r.head)
@@ -287,6 +287,9 @@ func (f *follower) apply(r pageResult) {
 	page := r.page()
 	// A loss further on concerns this page only if the page has a hole.
 	page.Skipped = page.Skipped && page.Next.ID-f.head.ID > int64(len(page.Events)+len(page.Erased))
+	if page.Skipped && f.store.config.OnMissedGrants != nil {
+		f.checkMissedGrants(ctx)
+	}
 	f.deliver(page)
 	if r.removedID > f.removed {
 		f.removed = r.removedID

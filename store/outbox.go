@@ -32,6 +32,8 @@ type outbox struct {
 	// Owned by run.
 	head     int64 // after the previous batch of a backlog, or else 0
 	sharedAt time.Time
+	// lookedAt is when the drain began that found the rows which are being moved.
+	lookedAt time.Time
 
 	mu sync.Mutex
 	// Guarded by mu.
@@ -39,6 +41,10 @@ type outbox struct {
 	// markStale is set if the next drain must not trust the watermark.
 	markStale bool
 	drainedAt time.Time
+	// Every row that was committed before emptiedAsOf was in the log by emptiedAt.
+	emptiedAsOf, emptiedAt time.Time
+	// emptied is closed and replaced when those move.
+	emptied chan struct{}
 }
 
 // A watermark has the arguments of gapless.drain_next. The zero one finds every row.
@@ -48,7 +54,28 @@ type watermark struct {
 	afterSeq, throughSeq int64
 }
 
-func newOutbox(s *Store) *outbox { return &outbox{store: s, due: notify.New()} }
+func newOutbox(s *Store) *outbox {
+	return &outbox{store: s, due: notify.New(), emptied: make(chan struct{})}
+}
+
+// AwaitDrain waits until what SQL had committed before asOf is in the log, or the context
+// ends. It returns the time to give [Store.CatchUp] to be fed that. Callers share their drains.
+func (s *Store) AwaitDrain(ctx context.Context, asOf time.Time) time.Time {
+	for o := s.outbox; ; {
+		o.mu.Lock()
+		done, at, emptied := !o.emptiedAsOf.Before(asOf), o.emptiedAt, o.emptied
+		o.mu.Unlock()
+		if done {
+			return at
+		}
+		o.due.Notify()
+		select {
+		case <-emptied:
+		case <-ctx.Done():
+			return asOf
+		}
+	}
+}
 
 // resetWatermark is called when the server may have lost transactions, and so give their ids out again.
 func (o *outbox) resetWatermark() {
@@ -86,6 +113,9 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	}
 	mark := o.mark
 	o.mu.Unlock()
+	if mark.afterSeq >= mark.throughSeq {
+		o.lookedAt = time.Now()
+	}
 
 	var waited *time.Duration
 	var taken, before, after int64
@@ -124,6 +154,10 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 func (o *outbox) noteSuccess(mark watermark, waited *time.Duration) {
 	o.mu.Lock()
 	o.mark, o.drainedAt = mark, time.Now()
+	if mark.afterSeq >= mark.throughSeq {
+		close(o.emptied)
+		o.emptiedAsOf, o.emptiedAt, o.emptied = o.lookedAt, o.drainedAt, make(chan struct{})
+	}
 	o.mu.Unlock()
 	o.store.noteWrite(&o.store.health.drain, nil)
 	o.noteAge(waited)

@@ -47,6 +47,7 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 		}
 	}
 	page := r.page()
+	page.Head = r.head
 	keepMatches(&page, q.Patterns)
 	if q.Latest {
 		page.ReplacedThrough = r.head.ID

@@ -49,6 +49,9 @@ type Config struct {
 	// ApplyRevocations is the relay's own form of OnRevocation, whose types other
 	// programs cannot name. The tokens that it returns are stored for all nodes.
 	ApplyRevocations func([]revocation.Subject, []revocation.Token) []revocation.Token
+	// OnMissedGrants, unless nil, is told when retention may have removed changes of stored
+	// grants before the sink was given them. It comes before that page, and must not block.
+	OnMissedGrants func()
 	// OnCommit, unless nil, is told of each append: how many events it stored, and
 	// how long that took. It must not block.
 	OnCommit func(events int, took time.Duration)

@@ -18,11 +18,14 @@ type devCmd struct {
 	PostgresBin    string `type:"path" placeholder:"DIR" help:"The folder of initdb and postgres (default: the installed ones, else a download)."`
 	PostgresMirror string `placeholder:"URL" help:"A Maven repository to download Postgres from, instead of the central one."`
 
+	StoredGrants bool `help:"Ask for tokens, and add the rights that gapless.allow has stored to theirs. It needs --jwt-secret."`
+	JWTSecret secretList `name:"jwt-secret" placeholder:"SECRET" help:"With --stored-grants, the HMAC secret of tokens, 32 bytes or more."`
+
 	relayFlags
 }
 
 func (*devCmd) Help() string {
-	return `The data and the database's URL are kept between runs. No token is needed.
+	return `The data and the database's URL are kept between runs. No token is needed, unless --stored-grants is given.
 
 Example:
 
@@ -32,6 +35,8 @@ Example:
 func (c *devCmd) Run(ctx context.Context) error {
 	dir, err := c.dataDir()
 	switch {
+	case c.StoredGrants && len(c.JWTSecret) == 0:
+		return usagef("--stored-grants needs to know who clients are; give --jwt-secret, and make their tokens with \"gapless token\"")
 	case err != nil && c.DatabaseURL == "":
 		return err
 	// A user who has exported the URL that dev printed still means the private Postgres.
@@ -94,7 +99,10 @@ func (c *devCmd) runPrivate(ctx context.Context, dir string) (err error) {
 
 func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) (err error) {
 	n := c.node()
-	n.config.NoAuth, n.config.AllowLocalOrigins, n.config.Console = true, true, true
+	n.config.NoAuth, n.config.AllowLocalOrigins, n.config.Console = !c.StoredGrants, true, true
+	if c.StoredGrants {
+		n.config.StoredGrants, n.config.JWTSecrets = true, (&signingFlags{JWTSecret: c.JWTSecret}).secrets()
+	}
 	n.prepare = func(ctx context.Context) error { return c.migrate(ctx, databaseURL) }
 	if n.config.Database, err = pgconfig.Parse(databaseURL); err != nil {
 		return err
@@ -103,7 +111,7 @@ func (c *devCmd) serve(ctx context.Context, databaseURL, aboutDatabase string) (
 	defer stop()
 	return n.run(ctx, func(address, adminAddress string) {
 		// Not the log, which must never hold the database's password.
-		if _, err := fmt.Print(devGreeting(address, adminAddress, aboutDatabase)); isClosedPipe(err) {
+		if _, err := fmt.Print(devGreeting(address, adminAddress, aboutDatabase, c.StoredGrants)); isClosedPipe(err) {
 			stop()
 		}
 	})
@@ -125,9 +133,13 @@ func (c *devCmd) migrate(ctx context.Context, databaseURL string) error {
 	return err
 }
 
-func devGreeting(addr, adminAddr, aboutDatabase string) string {
+func devGreeting(addr, adminAddr, aboutDatabase string, tokens bool) string {
+	asks := "no token"
+	if tokens {
+		asks = "tokens: put one from \"gapless token\" in GAPLESS_TOKEN"
+	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "Gapless is running, and asks for no token.\n\n  Console   http://%s/\n  Relay     http://%[1]s\n  WebSocket ws://%[1]s/v1/ws\n", addr)
+	fmt.Fprintf(&text, "Gapless is running, and asks for %[2]s.\n\n  Console   http://%[1]s/\n  Relay     http://%[1]s\n  WebSocket ws://%[1]s/v1/ws\n", addr, asks)
 	if adminAddr != "" {
 		fmt.Fprintf(&text, "  Admin     http://%s\n", adminAddr)
 	}

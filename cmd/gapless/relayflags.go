@@ -68,6 +68,7 @@ var flagsByField = map[setting.Field]string{
 	setting.Database: "--database-url", setting.NotifyDatabase: "--notify-url",
 	setting.JWTSecrets: "--jwt-secret", setting.JWKSURL: "--jwks-url", setting.NoAuth: "--no-auth",
 	setting.JWTIssuer: "--jwt-issuer", setting.JWTAudience: "--jwt-audience", setting.JWTClaim: "--jwt-claim",
+	setting.StoredGrants: "--stored-grants",
 	setting.AllowOrigins: "--allow-origin", setting.AllowHosts: "--allow-host", setting.Console: "--console",
 	setting.Retention: "--retention", setting.SyncedInterval: "--synced-interval", setting.Drain: "--drain",
 	setting.Memory: "--memory", setting.SendBuffer: "--send-buffer", setting.HTTPBudget: "--http-budget",

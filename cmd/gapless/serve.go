@@ -10,11 +10,12 @@ type serveCmd struct {
 	databaseFlags
 	notifyFlag
 	signingFlags
-	JWKSURL string `name:"jwks-url" placeholder:"URL" help:"Where the public keys that sign tokens are published."`
-	NoAuth  bool   `help:"Let anyone who can connect publish and read everything."`
-	TLSCert string `name:"tls-cert" type:"path" placeholder:"FILE" help:"Serve --listen over TLS, with this PEM certificate chain."`
-	TLSKey  string `name:"tls-key" type:"path" placeholder:"FILE" help:"The certificate's private key."`
-	Console bool   `help:"Serve the web console at /. It needs a token like any other page."`
+	JWKSURL      string `name:"jwks-url" placeholder:"URL" help:"Where the public keys that sign tokens are published."`
+	StoredGrants bool   `help:"Add the rights that gapless.allow has stored to those of each token."`
+	NoAuth       bool   `help:"Let anyone who can connect publish and read everything."`
+	TLSCert      string `name:"tls-cert" type:"path" placeholder:"FILE" help:"Serve --listen over TLS, with this PEM certificate chain."`
+	TLSKey       string `name:"tls-key" type:"path" placeholder:"FILE" help:"The certificate's private key."`
+	Console      bool   `help:"Serve the web console at /. It needs a token like any other page."`
 	relayFlags
 }
 
@@ -28,7 +29,7 @@ func (c *serveCmd) Run(ctx context.Context) (err error) {
 	config := &n.config
 	config.JWTSecrets, config.JWKSURL, config.NoAuth = c.secrets(), c.JWKSURL, c.NoAuth
 	config.JWTIssuer, config.JWTAudience, config.JWTClaim = c.JWTIssuer, c.JWTAudience, c.JWTClaim
-	config.Console = c.Console
+	config.Console, config.StoredGrants = c.Console, c.StoredGrants
 	switch err := config.Validate(); {
 	case err != nil && c.NoAuth:
 		return usagef("%v, and check the GAPLESS_ variables too", err)

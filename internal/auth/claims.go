@@ -100,20 +100,23 @@ func checkSubject(subject string) error {
 }
 
 // grant reads the claims of a verified token.
-func (c *claims) grant(claim, token string, names setting.Names) (*Grant, error) {
+func (c *claims) grant(v *Verifier, token string) (*Grant, error) {
 	if c.IssuedAt == nil || c.ExpiresAt == nil {
 		return nil, errors.New(`"iat" or "exp" is missing; set both`)
 	}
 	if err := checkSubject(c.Subject); err != nil {
 		return nil, err
 	}
-	rights, present := c.all[claim]
-	if !present {
-		return nil, fmt.Errorf(`it has no %q claim; add one such as {"subscribe":["chat.*"]}, or name yours with %s`, claim, names.Of(setting.JWTClaim))
+	rights, present := c.all[v.claim]
+	if v.claimOptional && (!present || string(rights) == "null") {
+		rights = []byte("{}")
+	} else if !present {
+		return nil, fmt.Errorf(`it has no %q claim; add one such as {"subscribe":["chat.*"]}, name yours with %s, or keep rights in the database with %s`,
+			v.claim, v.names.Of(setting.JWTClaim), v.names.Of(setting.StoredGrants))
 	}
 	signed := token[:strings.LastIndexByte(token, '.')]
 	g := &Grant{Subject: c.Subject, IssuedAt: c.IssuedAt.Time, ExpiresAt: c.ExpiresAt.Time, Digest: sha256.Sum256([]byte(signed))}
-	return g, g.readRights(claim, rights)
+	return g, g.readRights(v.claim, rights)
 }
 
 // readRights takes an object of lists, or a string that holds one, since some issuers have only strings.

@@ -4,10 +4,43 @@ package auth
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
+
+// A Right is one thing that may be done with a stream.
+type Right uint8
+
+// The rights that a node knows.
+const (
+	Subscribe Right = iota
+	Publish
+	Ephemeral
+	Erase
+	End
+
+	rightCount
+)
+
+var rightNames = [rightCount]string{"subscribe", "publish", "ephemeral", "erase", "end"}
+
+func (r Right) String() string { return rightNames[r] }
+
+// ParseRight takes a right's name in a token or in the database.
+func ParseRight(name string) (right Right, known bool) {
+	i := slices.Index(rightNames[:], name)
+	return Right(i), i >= 0
+}
+
+// Stored are the rights that a subject has in the database. They may change at any time.
+type Stored interface {
+	// Allows reports whether the right holds for a stream, or for all of a pattern.
+	Allows(right Right, pattern string) bool
+	// AppendReadable appends valid patterns that together are the part of these that may be read.
+	AppendReadable(dst []string, patterns protocol.Patterns) []string
+}
 
 // A Grant is what a client may do. The zero Grant allows nothing.
 type Grant struct {
@@ -21,21 +54,20 @@ type Grant struct {
 	FromLogin bool
 	// Bytes is roughly the memory of its patterns.
 	Bytes int
+	// Stored, unless nil, adds to its own rights.
+	Stored Stored
 
-	publish, subscribe, ephemeral, erase, end protocol.Patterns
+	own [rightCount]protocol.Patterns
 }
 
 // allow takes lists of patterns, by the name of their right.
 func (g *Grant) allow(lists map[string][]string) (err error) {
-	rights := map[string]*protocol.Patterns{
-		"publish": &g.publish, "subscribe": &g.subscribe, "ephemeral": &g.ephemeral, "erase": &g.erase, "end": &g.end,
-	}
 	for name, list := range lists {
-		right, known := rights[name]
+		right, known := ParseRight(name)
 		if !known {
 			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase" and "end"`, name)
 		}
-		if *right, err = protocol.ParsePatterns(list...); err != nil {
+		if g.own[right], err = protocol.ParsePatterns(list...); err != nil {
 			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
 		}
 		for _, pattern := range list {
@@ -45,79 +77,85 @@ func (g *Grant) allow(lists map[string][]string) (err error) {
 	return nil
 }
 
+var everyStream, _ = protocol.ParsePatterns("*")
+
 // Everything is the grant of every client of a relay without tokens.
 func Everything() *Grant {
-	all, _ := protocol.ParsePatterns("*")
-	return &Grant{publish: all, subscribe: all, erase: all, end: all}
+	g := new(Grant)
+	for right := range g.own {
+		g.own[right] = everyStream
+	}
+	return g
+}
+
+// Allows reports whether the right holds for a stream, or for all of a pattern.
+func (g *Grant) Allows(right Right, pattern string) bool {
+	return g.own[right].Match(pattern) || g.Stored != nil && g.Stored.Allows(right, pattern)
 }
 
 // CanPublish returns nil if the grant allows such an event on the stream.
 func (g *Grant) CanPublish(stream string, ephemeral bool) error {
-	if g.publish.Match(stream) || ephemeral && g.ephemeral.Match(stream) {
+	if g.Allows(Publish, stream) || ephemeral && g.Allows(Ephemeral, stream) {
 		return nil
 	}
-	if g.FromLogin {
-		return protocol.CodeForbidden.Errorf("this user may not publish to %q; have the application allow it, and connect again", stream)
-	}
-	claim := `"publish"`
+	rights := `"publish"`
 	if ephemeral {
-		claim += ` or "ephemeral"`
+		rights += ` or "ephemeral"`
 	}
-	return protocol.CodeForbidden.Errorf("the token does not allow publishing to %q; get one that lists it under %s", stream, claim)
+	return g.refuse("publish to", "publishing to", stream, "", rights)
 }
 
 // CanErase returns nil if the grant allows erasing the stream's events.
 func (g *Grant) CanErase(stream string) error {
-	if g.erase.Match(stream) {
+	if g.Allows(Erase, stream) {
 		return nil
-	} else if g.FromLogin {
-		return protocol.CodeForbidden.Errorf("this user may not erase from %q; have the application allow it, and connect again", stream)
 	}
-	return protocol.CodeForbidden.Errorf(`the token does not allow erasing from %q; get one that lists it under "erase"`, stream)
+	return g.refuse("erase from", "erasing from", stream, "", `"erase"`)
 }
 
 // CanEnd returns nil if the grant allows an event that it may publish to be the stream's final one.
 func (g *Grant) CanEnd(stream string) error {
-	if g.end.Match(stream) {
+	if g.Allows(End, stream) {
 		return nil
-	} else if g.FromLogin {
-		return protocol.CodeForbidden.Errorf("this user may not end %q; have the application allow it, and connect again", stream)
 	}
-	return protocol.CodeForbidden.Errorf(`the token does not allow ending %q; get one that lists it under "end"`, stream)
-}
-
-// Readable returns the part of the patterns that the grant allows reading, or an error if there is none.
-func (g *Grant) Readable(patterns protocol.Patterns) (protocol.Patterns, error) {
-	// Two patterns either share no stream, or one lies inside the other.
-	var inside []string
-	for _, pair := range [][2]protocol.Patterns{{patterns, g.subscribe}, {g.subscribe, patterns}} {
-		for pattern := range pair[0].All() {
-			if pair[1].Match(pattern) {
-				inside = append(inside, pattern)
-			}
-		}
-	}
-	if len(inside) == 0 {
-		return protocol.Patterns{}, g.CanRead(patterns)
-	}
-	return protocol.ParsePatterns(inside...)
+	return g.refuse("end", "ending", stream, "", `"end"`)
 }
 
 // CanRead returns nil if the grant allows every stream that the patterns could match.
 func (g *Grant) CanRead(patterns protocol.Patterns) error {
-	// AUTH calls this for every subscription, so the usual answer allocates nothing.
-	if g.subscribe.Covers(patterns) {
-		return nil
-	}
-	var refused string
 	for pattern := range patterns.All() {
-		if one, _ := protocol.ParsePatterns(pattern); !g.subscribe.Covers(one) {
-			refused = pattern
-			break
+		if !g.Allows(Subscribe, pattern) {
+			return g.refuse("read all of", "reading all of", pattern, "ask for less, or ", `"subscribe"`)
 		}
 	}
-	if g.FromLogin {
-		return protocol.CodeForbidden.Errorf("this user may not read all of %q; ask for less, or have the application allow it and connect again", refused)
+	return nil
+}
+
+// refuse names the remedy that suits where the grant's rights come from.
+func (g *Grant) refuse(do, doing, pattern, otherRemedy, rights string) error {
+	refuse := protocol.CodeForbidden.Errorf
+	switch {
+	case g.Stored != nil:
+		return refuse("this user may not %s %q; %shave the application grant %s with gapless.allow", do, pattern, otherRemedy, rights)
+	case g.FromLogin:
+		return refuse("this user may not %s %q; %shave the application allow it, and connect again", do, pattern, otherRemedy)
 	}
-	return protocol.CodeForbidden.Errorf(`the token does not allow reading all of %q; ask for less, or get one that lists it under "subscribe"`, refused)
+	return refuse("the token does not allow %s %q; %sget one that lists it under %s", doing, pattern, otherRemedy, rights)
+}
+
+// Readable returns the part of the patterns that the grant allows reading.
+func (g *Grant) Readable(patterns protocol.Patterns) protocol.Patterns {
+	own := g.own[Subscribe].Intersect(patterns)
+	if g.Stored == nil {
+		return own
+	}
+	all, _ := protocol.ParsePatterns(g.Stored.AppendReadable(slices.Collect(own.All()), patterns)...) // each is valid
+	return all
+}
+
+// ReadsDiffer returns patterns outside which the two grants' own rights allow the same reads.
+func (g *Grant) ReadsDiffer(other *Grant) protocol.Patterns {
+	_, added, removed := g.own[Subscribe].Replace(everyStream, other.own[Subscribe])
+	within, _ := protocol.ParsePatterns(append(added, removed...)...) // each is valid
+	return within
 }

@@ -53,8 +53,7 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 			leaks := slices.ContainsFunc(wanted, func(p string) bool { return !naiveMatch(access.Subscribe, strings.ReplaceAll(p, "*", "z")) })
 			parsed, _ := protocol.ParsePatterns(wanted...)
 			agree("read "+strings.Join(wanted, ","), grant.CanRead(parsed), !leaks)
-			readable, err := grant.Readable(parsed)
-			agree("list "+strings.Join(wanted, ","), err, readable.Len() > 0)
+			readable := grant.Readable(parsed)
 			for _, p := range slices.Concat(wanted, access.Subscribe) {
 				stream := strings.ReplaceAll(p, "*", "z")
 				if want := naiveMatch(wanted, stream) && naiveMatch(access.Subscribe, stream); readable.Match(stream) != want {

@@ -30,7 +30,9 @@ type Config struct {
 	Issuer, Audience string
 	// Claim names the claim that holds the rights. Empty means "gapless".
 	Claim string
-	Names setting.Names
+	// ClaimOptional accepts a token without that claim, which then has no rights of its own.
+	ClaimOptional bool
+	Names         setting.Names
 }
 
 // ErrExpired refuses a token, or ends the session that had it.
@@ -40,11 +42,12 @@ var errCritical = protocol.CodeUnauthorized.Errorf(`the token's header has "crit
 
 // A Verifier checks tokens.
 type Verifier struct {
-	parser  *jwt.Parser
-	claim   string
-	names   setting.Names
-	secrets jwt.VerificationKeySet
-	keys    *keySet // nil without a JWKS address
+	parser        *jwt.Parser
+	claim         string
+	claimOptional bool
+	names         setting.Names
+	secrets       jwt.VerificationKeySet
+	keys          *keySet // nil without a JWKS address
 }
 
 // NewVerifier returns a Verifier, which the caller must close.
@@ -53,7 +56,7 @@ func NewVerifier(config Config, log *slog.Logger) (*Verifier, error) {
 	if err = cmp.Or(err, config.checkSecrets()); err != nil {
 		return nil, err
 	}
-	v := &Verifier{claim: claim, names: config.Names}
+	v := &Verifier{claim: claim, claimOptional: config.ClaimOptional, names: config.Names}
 	algorithms := []string{}
 	for _, secret := range config.Secrets {
 		v.secrets.Keys = append(v.secrets.Keys, []byte(secret))
@@ -133,7 +136,7 @@ func (v *Verifier) Verify(ctx context.Context, token string) (*Grant, error) {
 	if err != nil {
 		return nil, v.explain(err)
 	}
-	grant, err := c.grant(v.claim, token, v.names)
+	grant, err := c.grant(v, token)
 	if err != nil {
 		return nil, protocol.CodeUnauthorized.Errorf("the token is invalid: %v", err)
 	} else if !time.Now().Before(grant.ExpiresAt) {

@@ -50,7 +50,7 @@ func findEnding(ctx context.Context, s *session.Session, streams []string) (endi
 // reachedWith takes each delivery in turn, and reports whether it is the last to be sent.
 func (e *ending) reachedWith(d fanout.Delivery) bool {
 	switch {
-	case !e.oneStream:
+	case !e.oneStream, d.Event != nil && d.Event.IsAccess():
 		return false
 	case d.Event == nil && d.Frame.Type == protocol.TypeSubscribed && d.Frame.ID < e.finalID:
 		e.finalID = 0 // until it is delivered, since it may be erased first

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/transport"
@@ -19,7 +20,7 @@ func (a *API) Erase(w http.ResponseWriter, r *http.Request) {
 		}
 		ctx, stop := untilAbort(r, s)
 		defer stop()
-		if err = s.Erase(ctx, stream, id); err == nil {
+		if err = s.Erase(ctx, stream, id, time.Now()); err == nil {
 			transport.WriteJSON(w, http.StatusOK, struct{}{})
 		}
 		return err

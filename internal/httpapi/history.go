@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/transport"
@@ -24,14 +25,15 @@ func (a *API) History(w http.ResponseWriter, r *http.Request) {
 			q.Before = &before.ID
 		}
 		q.Limit = p.limit()
+		request := session.HistoryRequest{Streams: streams, Query: q, Allowed: p.flag("allowed"), AsOf: time.Now()}
 		if p.err != nil {
 			return p.err
 		}
 		ctx, stop := untilAbort(r, s)
 		defer stop()
-		body, _, err := s.History(ctx, streams, q, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
+		answer, err := s.History(ctx, request, func(dst []byte, page *protocol.Page) []byte { return page.AppendJSON(dst) })
 		if err == nil {
-			transport.WriteBody(w, http.StatusOK, body)
+			transport.WriteBody(w, http.StatusOK, answer.Text)
 		}
 		return err
 	})

@@ -66,6 +66,6 @@ func (a *API) publishBody(w http.ResponseWriter, r *http.Request, s *session.Ses
 	if err != nil {
 		return nil, false, err
 	}
-	pending, err = s.PublishAll(frames, array)
+	pending, err = s.PublishAll(r.Context(), frames, array)
 	return pending, array, err
 }

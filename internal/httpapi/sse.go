@@ -70,6 +70,7 @@ func subscribe(ctx context.Context, r *http.Request, s *session.Session) (ending
 		Last: p.number("last", 0, protocol.MaxPageEvents), Latest: p.flag("latest"),
 		// PROGRESS becomes a position, which every client understands.
 		Progress: true, Removal: p.hasFeature(protocol.FeatureRemoval), SkipRemoved: p.flag("skip_removed"),
+		Allowed: p.flag("allowed"), Access: p.hasFeature(protocol.FeatureAccess),
 	}
 	// An EventSource cannot change its URL, so one that asked for what is kept still does when it resumes.
 	if p.text("after") == "" && request.Since == nil {
@@ -176,7 +177,9 @@ func (o *stream) encode(batch *session.Batch) error {
 	for _, d := range batch.Deliveries() {
 		switch {
 		case d.Event != nil:
-			if d.Event.Cursor.ID > 0 {
+			if d.Event.IsAccess() {
+				o.pending = append(o.pending, "event: access\n"...)
+			} else if d.Event.Cursor.ID > 0 {
 				o.id(d.Event.Cursor)
 			}
 			if d.Event.IsNotice() {

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/transport"
@@ -18,9 +19,9 @@ func (a *API) Streams(w http.ResponseWriter, r *http.Request) {
 		}
 		ctx, stop := untilAbort(r, s)
 		defer stop()
-		body, err := s.Streams(ctx, streams, after, limit, func(dst []byte, list *protocol.StreamList) []byte { return list.AppendJSON(dst) })
+		answer, err := s.Streams(ctx, streams, after, limit, time.Now(), func(dst []byte, list *protocol.StreamList) []byte { return list.AppendJSON(dst) })
 		if err == nil {
-			transport.WriteBody(w, http.StatusOK, body)
+			transport.WriteBody(w, http.StatusOK, answer.Text)
 		}
 		return err
 	})

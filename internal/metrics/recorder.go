@@ -36,6 +36,7 @@ const (
 	CloseCursor       Close = "cursor"
 	CloseMemory       Close = "memory"
 	CloseEnded        Close = "ended"
+	CloseForbidden    Close = "forbidden"
 )
 
 // A Refusal is why a connection or a request was refused.
@@ -82,7 +83,7 @@ func NewRecorder() *Recorder {
 	}
 	shared := []Close{CloseClient, CloseStopping, CloseUnauthorized, CloseRevoked, CloseStalled, CloseRewound, CloseUnavailable, CloseMemory}
 	r.expectCloses(WebSocket, append(shared, CloseNoHello, CloseTooLarge, CloseSilent, CloseOverflow, CloseLimit))
-	r.expectCloses(SSE, append(shared, CloseCursor, CloseEnded))
+	r.expectCloses(SSE, append(shared, CloseCursor, CloseEnded, CloseForbidden))
 	for _, reason := range []Refusal{
 		RefusedOrigin, RefusedToken, RefusedConnections, RefusedSubjectConnections, RefusedHTTPBudget, RefusedPublishRate,
 		RefusedMemory, RefusedStopping,

@@ -33,6 +33,8 @@ func CloseReason(err error) metrics.Close {
 		return metrics.CloseCursor
 	case errors.Is(err, protocol.CodeStreamEnded):
 		return metrics.CloseEnded
+	case errors.Is(err, protocol.CodeForbidden):
+		return metrics.CloseForbidden
 	case errors.Is(err, fanout.ErrOverflow):
 		return metrics.CloseOverflow
 	case errors.Is(err, fanout.ErrRewound):

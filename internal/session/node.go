@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
@@ -26,6 +27,8 @@ var (
 	ErrRevoked  = protocol.CodeUnauthorized.Errorf("the token was revoked; get one that is issued at least a second later")
 	ErrStopping = protocol.CodeUnavailable.Errorf("this node is stopping; use another, or try again")
 	ErrEvicted  = protocol.CodeUnavailable.Errorf("this node is short of memory, and you had stalled; try again, and resume from your cursor")
+	// ErrGrantsLost ends a session whose stored grants may have changed unseen.
+	ErrGrantsLost = protocol.CodeUnavailable.Errorf("this node must load your stored grants again; connect again, and resume from your cursor")
 	// ErrLoginEnded wraps the expiry or revocation of a grant from the application's login.
 	// The client has no token to replace, so it connects again, and the application decides.
 	ErrLoginEnded = protocol.CodeUnavailable.Errorf("your sign-in must be checked again; connect again, and resume from your cursor")
@@ -39,7 +42,9 @@ type Node struct {
 	// Memory is the budget that Hub was given.
 	Memory *memory.Budget
 	// Auth is nil on a relay that lets every client do everything.
-	Auth    *auth.Authenticator
+	Auth *auth.Authenticator
+	// Grants is nil on a relay that ignores stored grants.
+	Grants  *access.Cache
 	Names   setting.Names
 	Limits  protocol.Limits
 	Quotas  Quotas

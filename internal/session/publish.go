@@ -32,7 +32,7 @@ type Replier interface {
 // Over the publish rate, or short of memory, it waits. Refusing one publish and
 // taking the next would break their order. If the wait fails, the error is the
 // context's or [memory.ErrFull], and the connection must close.
-func (s *Session) Publish(ctx context.Context, f *protocol.Frame, replier Replier) error {
+func (s *Session) Publish(ctx context.Context, f *protocol.Frame, asOf time.Time, replier Replier) error {
 	if err := s.awaitRate(ctx); err != nil {
 		return err
 	}
@@ -40,8 +40,11 @@ func (s *Session) Publish(ctx context.Context, f *protocol.Frame, replier Replie
 	if err := s.takeForPublish(ctx, cost); err != nil {
 		return err
 	}
-	entry, err := s.entry(f)
-	if err != nil {
+	var entry store.Entry
+	if err := s.checkWrite(ctx, asOf, func() (err error) {
+		entry, err = s.entry(f)
+		return err
+	}); err != nil {
 		s.account.Add(memory.Publishes, -cost)
 		return err
 	}
@@ -101,12 +104,15 @@ type Outcome struct {
 // PublishAll queues the events of one HTTP request, all or none, and returns where the
 // outcome comes. array says that the body was an array, even if of one event. It keeps
 // nothing of the frames. Over the publish rate, it fails with a [RateError].
-func (s *Session) PublishAll(frames []protocol.Frame, array bool) (<-chan Outcome, error) {
+func (s *Session) PublishAll(ctx context.Context, frames []protocol.Frame, array bool) (<-chan Outcome, error) {
 	if err := s.AddToQuota(len(frames) * EntryOverhead); err != nil {
 		return nil, err
 	}
-	entries, err := s.entries(frames, array)
-	if err != nil {
+	var entries []store.Entry
+	if err := s.checkWrite(ctx, time.Now(), func() (err error) {
+		entries, err = s.entries(frames, array)
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	if err := s.checkRate(len(entries)); err != nil {

@@ -5,12 +5,11 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
-	"github.com/gapless-relay/gapless/internal/erasure"
-	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// Subscribe fills in the request's patterns and start, and opens the subscription.
+// Subscribe fills in the request's patterns, rights and start, and opens the subscription.
 // from is "now", "earliest" or empty.
 func (s *Session) Subscribe(ctx context.Context, streams []string, from string, r fanout.Request) (err error) {
 	r.Earliest = StartsAtEarliest(from, r.Latest)
@@ -28,9 +27,10 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 		return protocol.CodeTooMany.Errorf(
 			"this connection has its limit of %d subscriptions; end one, or put several patterns in one", limits.MaxSubscriptions)
 	}
-	if r.Patterns, err = s.readable(streams, limits.MaxPatterns-patterns); err != nil {
+	if r.Patterns, err = s.readable(ctx, streams, limits.MaxPatterns-patterns, r.Allowed, r.AsOf); err != nil {
 		return err
 	}
+	r.Rights = liveRights{s}
 	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
 }
 
@@ -57,10 +57,17 @@ func (s *Session) Sync(ctx context.Context, id int64, after protocol.Cursor, max
 	s.feed.Sync(ctx, id, after, maxBytes, asOf)
 }
 
-// FinalID returns the id of the final event of a stream that the session has subscribed to, or 0 if it is open.
+// FinalID returns the id of the final event of a stream that the session has subscribed to, or 0 if it
+// is open or may not be read.
 func (s *Session) FinalID(ctx context.Context, stream string) (int64, error) {
 	id, err := s.node.Store.Ended(ctx, stream)
-	return id, s.unlessEnded(err)
+	if err == nil {
+		err = s.followTo(ctx, protocol.Cursor{ID: id})
+	}
+	if grant, ended := s.access(); ended != nil || !grant.Allows(auth.Subscribe, stream) {
+		return 0, ended
+	}
+	return id, err
 }
 
 // Unsubscribe ends a subscription, if there is one.
@@ -71,64 +78,6 @@ func (s *Session) HasSubscription(id int64) bool { return s.feed.Has(id) }
 
 // UnsubscribeAll frees what is queued for a connection that can no longer be written to.
 func (s *Session) UnsubscribeAll() { s.feed.Close() }
-
-// History fills in the query's patterns, reads one page, and has encode append it to
-// an empty buffer. The result's capacity counts under [memory.Answers], until the
-// caller gives it back or the session closes. A caller that does not send it at once
-// must leave out what the watch reports by then.
-//
-// A page's size is known only once it is read, and room for the largest would be
-// held all through the wait for the database. So a page that finds no room is
-// dropped, and read again when there is some.
-func (s *Session) History(
-	ctx context.Context, streams []string, q protocol.Query, encode func([]byte, *protocol.Page) []byte,
-) (answer []byte, erasures erasure.Watch, err error) {
-	if q.Patterns, err = s.readable(streams, s.node.Limits.MaxPatterns); err != nil {
-		return nil, erasures, err
-	} else if q.Latest && (q.Before != nil || q.Reverse) {
-		return nil, erasures, protocol.CodeBadRequest.Errorf(`"latest" does not go with "before" or "reverse"; page forwards, with "after"`)
-	} else if err := s.checkReadOptions(q.SkipRemoved, q.Latest, q.Since); err != nil {
-		return nil, erasures, err
-	}
-	held := 0
-	defer func() { s.account.Add(memory.Answers, cap(answer)-held) }()
-	for {
-		erasures = s.node.Hub.WatchErasures()
-		page, err := s.node.Store.Page(ctx, q)
-		if err = s.unlessEnded(err); err != nil {
-			return nil, erasures, err
-		}
-		erased, complete := erasures.Advance()
-		if !complete {
-			continue
-		}
-		erased.Filter(&page)
-		// A page that has grown since its wait is let through, so that this ends.
-		size := encodedSize(&page)
-		if held == 0 && s.account.TryTake(memory.Answers, size) {
-			held = size
-		}
-		if held > 0 {
-			return encode(make([]byte, 0, size), &page), erasures, nil
-		}
-		if err := s.Take(ctx, memory.Answers, size); err != nil {
-			return nil, erasures, err
-		}
-		held = size
-	}
-}
-
-// encodedSize is enough for a page in any transport, unless its names need many escapes.
-func encodedSize(page *protocol.Page) int {
-	size := 192
-	for _, e := range page.Events {
-		size += e.Size()
-	}
-	for _, notice := range page.Erased {
-		size += notice.Size()
-	}
-	return size
-}
 
 // unlessEnded replaces the outcome of a read during which the token ran out.
 func (s *Session) unlessEnded(outcome error) error {
@@ -146,14 +95,13 @@ func (s *Session) parsePatterns(streams []string, room int) (protocol.Patterns, 
 	return protocol.ParsePatterns(streams...)
 }
 
-func (s *Session) readable(streams []string, room int) (protocol.Patterns, error) {
+// readable parses a read's patterns. Unless it takes what is allowed, it must be allowed all of them.
+func (s *Session) readable(ctx context.Context, streams []string, room int, allowed bool, asOf time.Time) (protocol.Patterns, error) {
 	patterns, err := s.parsePatterns(streams, room)
 	if err != nil {
 		return patterns, err
+	} else if allowed {
+		return patterns, s.unlessEnded(s.checkUpgraded("allowed"))
 	}
-	grant, err := s.access()
-	if err != nil {
-		return patterns, err
-	}
-	return patterns, grant.CanRead(patterns)
+	return patterns, s.checkRead(ctx, asOf, func() error { return liveRights{s}.CanRead(patterns) })
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/removal"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -16,7 +15,7 @@ const removalTimeout = 10 * time.Second
 // Features returns what the node can serve now, as WELCOME lists it.
 func (n *Node) Features() []string {
 	if n.Store.Health().Upgraded {
-		return []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState}
+		return []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState, protocol.FeatureAccess}
 	}
 	return []string{protocol.FeatureSync}
 }
@@ -31,8 +30,8 @@ func (s *Session) checkUpgraded(what string) error {
 // Erase erases one event of a stream, or for an id of 0 all of them, and returns once that
 // is in the log. It does not say whether there was any, since the client may have no right
 // to read. It counts as one publish: over the rate a connection waits, and a request gets a [RateError].
-func (s *Session) Erase(ctx context.Context, stream string, id int64) error {
-	if err := s.admitErase(ctx, stream); err != nil {
+func (s *Session) Erase(ctx context.Context, stream string, id int64, asOf time.Time) error {
+	if err := s.admitErase(ctx, stream, asOf); err != nil {
 		return err
 	}
 	target := removal.Target{Stream: &stream}
@@ -54,7 +53,7 @@ func (s *Session) Erase(ctx context.Context, stream string, id int64) error {
 	return nil
 }
 
-func (s *Session) admitErase(ctx context.Context, stream string) error {
+func (s *Session) admitErase(ctx context.Context, stream string, asOf time.Time) error {
 	if s.feed != nil {
 		// The wait comes first, so that the token is checked after it.
 		if err := s.awaitRate(ctx); err != nil {
@@ -64,10 +63,13 @@ func (s *Session) admitErase(ctx context.Context, stream string) error {
 	if err := protocol.CheckStream(stream); err != nil {
 		return err
 	}
-	grant, err := s.access()
-	if err != nil {
-		return err
-	} else if err := grant.CanErase(stream); err != nil {
+	if err := s.checkWrite(ctx, asOf, func() error {
+		grant, err := s.access()
+		if err != nil {
+			return err
+		}
+		return grant.CanErase(stream)
+	}); err != nil {
 		return err
 	} else if err := s.checkUpgraded("erasing"); err != nil {
 		return err
@@ -75,54 +77,6 @@ func (s *Session) admitErase(ctx context.Context, stream string) error {
 		return s.checkRate(1)
 	}
 	return ctx.Err()
-}
-
-// Streams lists the streams after a name that match and that the client may read, and has
-// encode append the list to an empty buffer. The result counts as that of [Session.History] does.
-func (s *Session) Streams(
-	ctx context.Context, streams []string, after string, limit int, encode func([]byte, *protocol.StreamList) []byte,
-) ([]byte, error) {
-	patterns, err := s.listable(streams, after)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
-	defer cancel()
-	list, err := s.node.Store.Removal().Streams(ctx, patterns, after, limit)
-	if err != nil {
-		err = s.node.hideFailure(err, "the streams could not be listed; try again")
-	}
-	if err = s.unlessEnded(err); err != nil {
-		return nil, err
-	}
-	const listBytes, streamBytes = 192, 140
-	size := listBytes + len(list.Next)
-	for _, info := range list.Streams {
-		size += streamBytes + len(info.Stream)
-	}
-	if err := s.Take(ctx, memory.Answers, size); err != nil {
-		return nil, err
-	}
-	answer := encode(make([]byte, 0, size), &list)
-	s.account.Add(memory.Answers, cap(answer)-size)
-	return answer, nil
-}
-
-func (s *Session) listable(streams []string, after string) (protocol.Patterns, error) {
-	patterns, err := s.parsePatterns(streams, s.node.Limits.MaxPatterns)
-	if err == nil && after != "" {
-		err = protocol.CheckStream(after)
-	}
-	if err != nil {
-		return patterns, err
-	}
-	grant, err := s.access()
-	if err != nil {
-		return patterns, err
-	} else if patterns, err = grant.Readable(patterns); err != nil {
-		return patterns, err
-	}
-	return patterns, s.checkUpgraded("listing streams")
 }
 
 // hideFailure passes on a refusal. Any other error is the database's, which goes to the log and not to the client.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
@@ -42,7 +43,11 @@ type Session struct {
 	// joinedAt is when the first token was taken, and grantedAt the current one.
 	joinedAt, grantedAt time.Time
 
+	// rightsChanges counts the calls of rightsChanged.
+	rightsChanges atomic.Int64
+
 	// Owned by the goroutine that makes the requests.
+	stored     *access.Grants // nil if it has no stored grants to follow
 	grantBytes int            // what the account holds for the grant
 	unflushed  []store.Append // accepted by Publish, and waiting for Flush
 }
@@ -50,7 +55,7 @@ type Session struct {
 var everything = auth.Everything()
 
 // Context ends when the session must. Its cause is [auth.ErrExpired],
-// [ErrRevoked], [ErrEvicted] or [ErrStopping], unless it was closed.
+// [ErrRevoked], [ErrEvicted], [ErrGrantsLost] or [ErrStopping], unless it was closed.
 func (s *Session) Context() context.Context { return s.ctx }
 
 // Authenticate takes the first grant, or swaps it for another of the same
@@ -61,7 +66,7 @@ func (s *Session) Authenticate(ctx context.Context, credentials auth.Credentials
 	if err != nil {
 		return nil, err
 	}
-	first := s.subject == nil
+	first, previous := s.subject == nil, s.grant.Load()
 	if err := s.setGrant(grant); err != nil {
 		return nil, err
 	}
@@ -70,10 +75,12 @@ func (s *Session) Authenticate(ctx context.Context, credentials auth.Credentials
 	if first || s.feed == nil {
 		return nil, nil
 	}
-	return s.feed.Restrict(grant.CanRead), nil
+	dropped = s.feed.Restrict(grant.CanRead)
+	s.rightsChanged(previous.ReadsDiffer(grant), nil)
+	return dropped, nil
 }
 
-// grantFor waits for a token's keys, or for the application's login, no longer than the session lasts.
+// grantFor waits for a token's keys, the application's login and the stored grants, no longer than the session lasts.
 func (s *Session) grantFor(ctx context.Context, credentials auth.Credentials) (*auth.Grant, error) {
 	if s.node.Auth == nil {
 		return everything, nil
@@ -82,10 +89,13 @@ func (s *Session) grantFor(ctx context.Context, credentials auth.Credentials) (*
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
 	grant, err := s.node.Auth.Authenticate(ctx, credentials)
+	if err == nil {
+		err = s.addStored(ctx, grant)
+	} else if s.ctx.Err() == nil {
+		s.node.Metrics.Refused(metrics.RefusedToken)
+	}
 	if err != nil && s.ctx.Err() != nil {
 		return nil, context.Cause(s.ctx)
-	} else if err != nil {
-		s.node.Metrics.Refused(metrics.RefusedToken)
 	}
 	return grant, err
 }
@@ -166,6 +176,7 @@ func (s *Session) Close() {
 	if s.feed != nil {
 		s.feed.Close()
 	}
+	s.releaseStored()
 	s.account.Close()
 	n := s.node
 	n.mu.Lock()

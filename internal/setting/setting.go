@@ -16,6 +16,7 @@ const (
 	JWTIssuer             Field = "JWTIssuer"
 	JWTAudience           Field = "JWTAudience"
 	JWTClaim              Field = "JWTClaim"
+	StoredGrants          Field = "StoredGrants"
 	NoAuth                Field = "NoAuth"
 	AllowOrigins          Field = "AllowOrigins"
 	AllowHosts            Field = "AllowHosts"

@@ -47,8 +47,8 @@ type conn struct {
 
 	// Owned by the reader.
 	overflow fanout.Overflow
-	// removal is set if HELLO listed that feature.
-	removal bool
+	// These are set if HELLO listed those features.
+	removal, access bool
 	// credentials came with the upgrade. The token is kept only until HELLO, and the
 	// request only for an application's login.
 	credentials auth.Credentials
@@ -142,6 +142,8 @@ func closeReasonFor(err error) closeReason {
 		return closeReason{protocol.CloseStopping, kind, "this node is stopping; connect again"}
 	case errors.Is(err, session.ErrLoginEnded):
 		return closeReason{protocol.CloseTryAgain, kind, session.ErrLoginEnded.Message}
+	case errors.Is(err, session.ErrGrantsLost):
+		return closeReason{protocol.CloseTryAgain, kind, session.ErrGrantsLost.Message}
 	case errors.Is(err, session.ErrRevoked):
 		return closeReason{protocol.CloseRevoked, kind, "the token was revoked; get a new one"}
 	case errors.Is(err, session.ErrEvicted), errors.Is(err, memory.ErrFull):

@@ -49,7 +49,7 @@ func (c *conn) hello(f *protocol.Frame, err error) {
 	default:
 		c.overflow = fanout.Repair
 	}
-	c.removal = slices.Contains(f.Features, protocol.FeatureRemoval)
+	c.removal, c.access = slices.Contains(f.Features, protocol.FeatureRemoval), slices.Contains(f.Features, protocol.FeatureAccess)
 	c.replies.send(&protocol.Frame{
 		Type: protocol.TypeWelcome, Conn: c.id, Features: c.server.node.Features(), Limits: &c.server.node.Limits,
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/notify"
+	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -47,8 +48,9 @@ type message struct {
 	frames int
 	// sealed is set for a page, which would be copied if anything were added.
 	sealed bool
-	// erasures has the erases since a page of history was read.
+	// These tell what has happened since a page or a list was read.
 	erasures erasure.Watch
+	rights   session.RightsWatch
 }
 
 // encodeAlone makes a message of one frame, in a buffer that has room for the header.
@@ -56,19 +58,21 @@ func encodeAlone(dst []byte, frame *protocol.Frame) []byte {
 	return frame.AppendJSON(append(dst[:headerBytes], ','))
 }
 
-// withoutErased returns the text to send now. Keeping each page's events beside its
-// text would double its memory, so the rare one that an erase overtakes is decoded again.
-func (m *message) withoutErased() []byte {
+// current returns the text to send now. Keeping each page's events beside its text would double
+// its memory, so the rare one that an erase or a change of rights overtakes is decoded again.
+func (m *message) current() []byte {
 	erased, complete := m.erasures.Advance()
-	if complete && len(erased) == 0 {
+	if complete && len(erased) == 0 && !m.rights.Changed() {
 		return m.text
 	}
 	text := make([]byte, 0, cap(m.text))
 	for frame, err := range protocol.Decode(m.text[headerBytes+len(","):]) {
-		if complete && err == nil {
-			erased.Filter(frame.Page)
-		} else {
+		if !complete || err != nil {
 			frame = refusal(frame.Ref, protocol.CodeUnavailable.Errorf("this page waited, and may hold events that are erased by now; ask for it again"))
+		} else if err := m.rights.Filter(frame); err != nil {
+			frame = refusal(frame.Ref, err)
+		} else {
+			erased.Filter(frame.Page)
 		}
 		text = encodeAlone(text, frame)
 	}
@@ -155,11 +159,11 @@ func (q *replyQueue) sendIfIdle(frame *protocol.Frame) {
 }
 
 // sendPage takes a message of one frame, for which the account already holds room.
-func (q *replyQueue) sendPage(text []byte, erasures erasure.Watch) {
+func (q *replyQueue) sendPage(page session.Answer) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.messages = append(q.messages, message{text: text, frames: 1, sealed: true, erasures: erasures})
-	q.count, q.bytes = q.count+1, q.bytes+len(text)-headerBytes
+	q.messages = append(q.messages, message{text: page.Text, frames: 1, sealed: true, erasures: page.Erasures, rights: page.Rights})
+	q.count, q.bytes = q.count+1, q.bytes+len(page.Text)-headerBytes
 	q.due.Notify()
 }
 
@@ -197,7 +201,7 @@ func (q *replyQueue) writeWaiting(write func([]byte) error) error {
 		q.messages = slices.Delete(q.messages, 0, 1)
 		q.mu.Unlock()
 		held, bytes, frames := cap(m.text), len(m.text)-headerBytes, m.frames
-		text := m.withoutErased()
+		text := m.current()
 		err := q.account.Write(func() error { return write(text) })
 		q.account.Add(memory.Answers, -held)
 		q.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/notify"
+	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
 
@@ -33,7 +34,7 @@ func TestAPageThatWaitedIsSentWithoutWhatWasErasedMeanwhile(t *testing.T) {
 		q := newReplyQueue(protocol.Limits{}, account, notify.New())
 		text := append(make([]byte, headerBytes), start+first+rest...)
 		account.Add(memory.Answers, cap(text))
-		q.sendPage(text, erasures.Watch())
+		q.sendPage(session.Answer{Text: text, Erasures: erasures.Watch()})
 		test.meanwhile(erasures)
 		var got string
 		_ = q.writeWaiting(func(text []byte) error {

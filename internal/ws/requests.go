@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/gapless-relay/gapless/fanout"
-	"github.com/gapless-relay/gapless/internal/erasure"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -82,7 +82,7 @@ func (c *conn) publish(f *protocol.Frame) error {
 	if !c.replies.beginPublish(len(f.Data)) {
 		return nil // it is closing, and the client sends this again
 	}
-	err := c.session.Publish(c.ctx, f, c)
+	err := c.session.Publish(c.ctx, f, c.asOf, c)
 	if err == nil {
 		c.published = c.published || !f.Ephemeral
 		return nil
@@ -111,20 +111,20 @@ func (c *conn) subscribe(f *protocol.Frame) error {
 	c.awaitPublishes()
 	return c.session.Subscribe(c.ctx, f.Streams, f.From, fanout.Request{
 		ID: f.Sub, After: f.After, Since: f.Since, Last: f.Last, AsOf: c.asOf, Overflow: c.overflow, MaxBytes: f.MaxBytes,
-		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved, Latest: f.Latest,
+		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved, Latest: f.Latest, Allowed: f.Allowed, Access: c.access,
 	})
 }
 
 func (c *conn) history(f *protocol.Frame) error {
 	c.awaitPublishes()
-	query := protocol.Query{
+	request := session.HistoryRequest{Streams: f.Streams, Allowed: f.Allowed, AsOf: c.asOf, Query: protocol.Query{
 		After: f.After, Since: f.Since, Before: f.Before, Reverse: f.Reverse, Limit: int(f.Limit), SkipRemoved: f.SkipRemoved, Latest: f.Latest,
-	}
-	answer, erasures, err := c.session.History(c.ctx, f.Streams, query, func(dst []byte, page *protocol.Page) []byte {
+	}}
+	answer, err := c.session.History(c.ctx, request, func(dst []byte, page *protocol.Page) []byte {
 		return encodeAlone(dst, &protocol.Frame{Type: protocol.TypePage, Ref: f.Ref, Page: page})
 	})
 	if err == nil {
-		c.replies.sendPage(answer, erasures)
+		c.replies.sendPage(answer)
 	}
 	return err
 }
@@ -132,7 +132,7 @@ func (c *conn) history(f *protocol.Frame) error {
 // erase holds up the requests behind it, so that it covers the publishes before it and none after.
 func (c *conn) erase(f *protocol.Frame) error {
 	c.awaitPublishes()
-	if err := c.session.Erase(c.ctx, f.Stream, f.ID); err != nil {
+	if err := c.session.Erase(c.ctx, f.Stream, f.ID, c.asOf); err != nil {
 		return err
 	}
 	c.asOf = time.Now()
@@ -142,11 +142,11 @@ func (c *conn) erase(f *protocol.Frame) error {
 
 func (c *conn) streams(f *protocol.Frame) error {
 	c.awaitPublishes()
-	answer, err := c.session.Streams(c.ctx, f.Streams, f.AfterStream, int(f.Limit), func(dst []byte, list *protocol.StreamList) []byte {
+	answer, err := c.session.Streams(c.ctx, f.Streams, f.AfterStream, int(f.Limit), c.asOf, func(dst []byte, list *protocol.StreamList) []byte {
 		return encodeAlone(dst, &protocol.Frame{Type: protocol.TypeStreamList, Ref: f.Ref, List: list})
 	})
 	if err == nil {
-		c.replies.sendPage(answer, erasure.Watch{})
+		c.replies.sendPage(answer)
 	}
 	return err
 }

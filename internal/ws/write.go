@@ -76,6 +76,8 @@ func encodeBatch(batch *session.Batch) []byte {
 		start := `{"type":"EVENT","sub":`
 		if d.Event.IsNotice() {
 			start = `{"type":"ERASED","sub":`
+		} else if d.Event.IsAccess() {
+			start = `{"type":"ACCESS","sub":`
 		}
 		message = append(strconv.AppendInt(append(message, start...), d.Sub, 10), ',')
 		if batch.Large == nil {
