@@ -53,6 +53,7 @@ paths:
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/skipRemoved"
         - $ref: "#/components/parameters/latest"
+        - $ref: "#/components/parameters/allowed"
       responses:
         "200":
           description: At most 256 KiB, or one event. A page may be short or empty although more is true.
@@ -87,7 +88,7 @@ paths:
   /v1/streams:
     get:
       operationId: listStreams
-      summary: List by name the streams that hold events, and that the token may read
+      summary: List by name the streams that hold events, and that the client may read
       parameters:
         - $ref: "#/components/parameters/stream"
         - { name: after, in: query, description: Only streams after this name., schema: { type: string } }
@@ -119,13 +120,15 @@ paths:
         - { name: from, in: query, description: "The default is now, or with latest it is earliest.", schema: { enum: [now, earliest] } }
         - $ref: "#/components/parameters/skipRemoved"
         - $ref: "#/components/parameters/latest"
-        - { name: features, in: query, description: "What the client understands, separated by commas. With removal it is sent erased and skipped.", schema: { type: string } }
+        - $ref: "#/components/parameters/allowed"
+        - { name: features, in: query, description: "What the client understands, separated by commas. With removal it is sent erased and skipped, and with access it is sent access.", schema: { type: string } }
       responses:
         "200":
           description: >
             Each unnamed message is an Event. A message named "position" has empty data, and its id is the cursor to
             resume from. A message named "erased" is an Erasure, and moves the cursor. One named "skipped" has the id and
-            ts up to which matches may be gone, and does not. A message named "closed" is an Error, and final. A request that accepts
+            ts up to which matches may be gone, and does not. Nor does one named "access", which has id, ts, the
+            patterns added and removed, and reset if added is the whole set. A message named "closed" is an Error, and final. A request that accepts
             text/event-stream gets its refusal that way too. A temporary refusal is a "retry:" and the end of the stream.
             On exactly one stream, "closed" with stream_ended follows its final event, and its id is the cursor with "-ended" added.
           headers:
@@ -265,6 +268,11 @@ components:
       name: latest
       in: query
       description: Leave out of a page or a replay each event that a newer one of its stream has replaced. It does not go with last, before or reverse.
+      schema: { type: boolean, default: false }
+    allowed:
+      name: allowed
+      in: query
+      description: Take the part of the patterns that may be read, which may be empty. Otherwise any part that may not be read is forbidden.
       schema: { type: boolean, default: false }
     limit:
       name: limit

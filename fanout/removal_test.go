@@ -68,7 +68,7 @@ func TestAnEraseReachesAPageThatIsBeingScannedFromTheRing(t *testing.T) {
 	sub := c.subs[1]
 	c.queue.pop()
 	sub.setState(replaying)
-	p := &page{sub: sub, maxBytes: pageBytes, erasures: r.hub.erasures.Watch()}
+	p := &page{sub: sub, patterns: sub.patterns, maxBytes: pageBytes, erasures: r.hub.erasures.Watch()}
 	recent, _ := r.hub.snapshot()
 	r.erase("a", 2)
 	r.feed()

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +98,9 @@ func TestANodeThatIsHeldBackReadsNothingAheadOfItsRights(t *testing.T) {
 	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2'), gapless.publish('room.2', '"secret"'),
 		gapless.allow('bob', 'room.7', '{subscribe}'), gapless.publish('room.7', '"welcome"'), gapless.publish('room.1', '"last"')`)
 	current.want("-room.2 +room.7 welcome last")
+	harness.Eventually(t, "the list of streams to have the new room", func() bool {
+		return strings.Contains(harness.Do(t, http.MethodGet, nodes[0].URL()+"/v1/streams?stream=room.*", "", harness.Bearer(token)).Body, "room.7")
+	})
 	for want, request := range requests {
 		request.Ref = 1
 		clients[want].Send(request)

@@ -165,7 +165,7 @@ func TestStoredGrantsNeedAWayToAuthenticate(t *testing.T) {
 		}
 	}
 	address, databaseURL := harness.FreeAddress(t), harness.NewDatabase(t)
-	dev := harness.Start(t, harness.Command(t, append([]string{"dev", "--database-url", databaseURL, "--listen", address, "--data-dir", ""}, storedGrantFlags...)...))
+	dev := harness.Start(t, harness.Command(t, append([]string{"dev", "--database-url", databaseURL, "--listen", address}, storedGrantFlags...)...))
 	dev.WaitForOutput("asks for tokens")
 	harness.ExecSQL(t, harness.Connect(t, databaseURL), `SELECT gapless.allow('bob', 'a', '{publish}')`)
 	harness.Dial(t, address).Hello(protocol.Frame{Token: bareToken(t, "bob")}).Publish("a", "1")
