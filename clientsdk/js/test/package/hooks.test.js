@@ -87,6 +87,11 @@ describe("the React hooks", () => {
     await returns({ [other]: "other" });
     await show({ patterns: a });
     await returns({}, "closed: forbidden", false);
+    await show({ patterns: "*", allowed: true });
+    await returns({ [other]: "other" });
+    await publisher.publish(b, "again");
+    await show({ token: (await allowing(b)).token });
+    await returns({ [b]: "again" });
     await show({ patterns: null });
     await returns({}, "closed", false);
   });
@@ -109,6 +114,13 @@ describe("the React hooks", () => {
     await erase(a);
     await show({ hidden: null });
     await returns(["c"]);
+  });
+
+  test("pass on allowed, and tell of access before the events", async (t) => {
+    const { show, say, stream, handled } = await setUp(t);
+    await say("a");
+    await show({ options: { allowed: true, last: 1 } });
+    await handled([`may read ${stream}`, "a"]);
   });
 
   for (const hidden of ["reader", "provider"]) {

@@ -6,6 +6,7 @@ import { createRoot } from "react-dom/client";
 
 const summary = ({ state, cause }) => (cause ? `${state}: ${cause.code ?? cause.message}` : state);
 window.handled = [];
+const onAccess = ({ added }) => window.handled.push(`may read ${added}`);
 
 function Reader({ patterns, options, label = "" }) {
   const list = useEvents(patterns, options);
@@ -20,7 +21,7 @@ function Reader({ patterns, options, label = "" }) {
     client: summary(useClientState()),
     list: summary(list),
     events: list.events.map(({ data }) => data),
-    handler: summary(useSubscription(patterns, onEvent, options)),
+    handler: summary(useSubscription(patterns, onEvent, { ...options, onAccess })),
   };
 }
 

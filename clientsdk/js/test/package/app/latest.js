@@ -5,8 +5,8 @@ import { flushSync } from "react-dom";
 import { createRoot } from "react-dom/client";
 import { Orders } from "./Orders.jsx";
 
-function Reader({ patterns }) {
-  const { events, ready, state, cause } = useLatest(patterns);
+function Reader({ patterns, allowed }) {
+  const { events, ready, state, cause } = useLatest(patterns, { allowed });
   window.map = events;
   window.returned = {
     events: Object.fromEntries([...events].map(([stream, { data }]) => [stream, data])),
@@ -16,8 +16,8 @@ function Reader({ patterns }) {
 }
 
 const root = createRoot(document.querySelector("main"));
-window.show = ({ address, token, hidden, orders, patterns }) => {
-  const reader = createElement(orders ? Orders : Reader, { patterns });
+window.show = ({ address, token, hidden, orders, patterns, allowed }) => {
+  const reader = createElement(orders ? Orders : Reader, { patterns, allowed });
   const hideable = createElement(Activity, { mode: hidden ? "hidden" : "visible" }, reader);
   const provider = createElement(GaplessProvider, { address, token }, hideable);
   flushSync(() => root.render(createElement(StrictMode, {}, provider)));
