@@ -77,12 +77,13 @@ func TestBadGrantsRaiseWithARemedy(t *testing.T) {
 
 func TestGrantsAreLoadedWholeAndInBoundedPieces(t *testing.T) {
 	d := newDatabase(t)
-	d.exec(`INSERT INTO gapless.stored_grants SELECT 's' || n % 2000, n, '{subscribe}' FROM generate_series(1, 20000) n`)
+	d.exec(`INSERT INTO gapless.stored_grants SELECT 's' || n % 2000, n, '{subscribe}' FROM generate_series(1, 20000) n; ANALYZE gapless.stored_grants`)
 	const load = `gapless.load_grants('{s9,none,s3,s5,s7}', %d)`
 	for most, want := range map[int]string{5: "1 10", 15: "3 20", 100: "5 40"} {
 		equal(t, fmt.Sprint("at most ", most), d.text(`SELECT loaded || ' ' || json_array_length(grants) FROM `+fmt.Sprintf(load, most)), want)
 	}
-	for _, sql := range []string{`SELECT ` + fmt.Sprintf(load, 100), `SELECT * FROM gapless.grants WHERE subject = 's7'`, `SELECT gapless.disallow('s7', '7')`} {
+	for _, sql := range []string{`SELECT ` + fmt.Sprintf(load, 100), `SELECT * FROM gapless.grants WHERE subject = 's7'`, `SELECT gapless.disallow('s7', '7')`,
+		`SELECT * FROM gapless.grants WHERE subject > 's7' ORDER BY subject, pattern LIMIT 20`} {
 		if rows := d.rowsRead(sql); rows > 100 {
 			t.Errorf("%s read %d rows", sql, rows)
 		}

@@ -16,10 +16,11 @@ CREATE TABLE gapless.stored_grants (
   PRIMARY KEY (subject, pattern)
 ) WITH (vacuum_truncate = false);
 
--- Two branches, so that a query for one subject can use the key.
-CREATE VIEW gapless.grants AS
-SELECT subject, pattern, rights FROM gapless.stored_grants WHERE subject <> ''
-UNION ALL SELECT NULL, pattern, rights FROM gapless.stored_grants WHERE subject = '';
+-- Two branches with no WHERE of their own, so that a query for one subject, or in the order of subjects, can use the key.
+CREATE VIEW gapless.grants AS SELECT subject, pattern, rights FROM (
+  SELECT subject, pattern, rights, subject <> '' AS shown FROM gapless.stored_grants
+  UNION ALL SELECT NULL, pattern, rights, subject = '' FROM gapless.stored_grants
+) branches WHERE shown;
 COMMENT ON VIEW gapless.grants IS 'The stored grants. A null subject is every subject. Change them with gapless.allow() and gapless.disallow().';
 
 CREATE FUNCTION gapless.escape(subject text) RETURNS text LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
