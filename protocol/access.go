@@ -38,6 +38,8 @@ func (d *decoder) readAccessField(field fieldSet, v value) (err error) {
 		f.Removed, err = v.asStrings()
 	case fieldReset:
 		f.Reset, err = v.asBool()
+	default:
+		err = d.readPresenceField(field, v)
 	}
 	return err
 }

@@ -72,8 +72,11 @@ func (d *decoder) decode(s *scanner) error {
 	if d.frame.After != nil {
 		d.frame.After.TS = d.afterTS
 	}
-	if f := &d.frame; f.Type == TypeStreamList {
+	switch f := &d.frame; f.Type {
+	case TypeStreamList:
 		d.list().More, f.Page = d.page().More, nil
+	case TypeRoster:
+		d.roster().More, d.roster().Cursor, f.Page = d.page().More, f.Cursor(), nil
 	}
 	return d.validate()
 }

@@ -50,6 +50,8 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 	case TypeErase:
 		dst = appendText(dst, "stream", f.Stream)
 		dst = appendOptionalInt(dst, "id", f.ID)
+	case TypeJoin, TypeLeave, TypeMembers:
+		dst = f.appendPresenceRequest(dst)
 	case TypeStreams:
 		dst = appendTexts(dst, "streams", f.Streams)
 		dst = appendOptionalText(dst, "after_stream", f.AfterStream)
@@ -89,6 +91,8 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 		dst = f.Erasure().appendFields(append(dst, ','))
 	case TypeAccess:
 		dst = f.Access().appendFields(append(dst, ','))
+	case TypeRoster:
+		dst = appendInt(appendInt(f.Roster.appendFields(append(dst, ',')), "id", f.Roster.Cursor.ID), "ts", f.Roster.Cursor.TS)
 	case TypeStreamList:
 		dst = appendText(f.List.appendStreams(appendName(dst, "list")), "next_stream", f.List.Next)
 	case TypeSyncRequired:

@@ -56,6 +56,11 @@ const (
 	fieldAdded
 	fieldRemoved
 	fieldReset
+	fieldSession
+	fieldMember
+	fieldAfterMember
+	fieldMembers
+	fieldCount
 
 	eventFields = fieldID | fieldTS | fieldStream | fieldData
 	// These say where a subscription or a page of history starts, and what it leaves out.
@@ -73,6 +78,7 @@ var fieldNames = [...]string{
 	"skip_removed", "ids", "through", "erased", "skipped", "after_stream", "list", "next_stream",
 	"expect", "final", "latest", "since", "newest",
 	"allowed", "added", "removed", "reset",
+	"session", "member", "after_member", "members", "count",
 }
 
 func fieldNamed(name []byte) fieldSet {
@@ -125,6 +131,14 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 		required, optional = fieldSub|noticeFields, fieldIDs|fieldThrough
 	case TypeAccess:
 		required, optional = fieldSub|fieldID, fieldTS|fieldAdded|fieldRemoved|fieldReset
+	case TypeJoin:
+		required, optional = fieldRef|fieldStream|fieldSession, fieldData|fieldMember
+	case TypeLeave:
+		required, optional = fieldRef|fieldStream|fieldSession, fieldMember
+	case TypeMembers:
+		required, optional = fieldRef|fieldStream, fieldAfterMember|fieldLimit
+	case TypeRoster:
+		required, optional = fieldRef|fieldMembers|fieldCount|fieldMore|fieldID, fieldTS
 	case TypeStreams:
 		required, optional = fieldRef|fieldStreams, fieldAfterStream|fieldLimit
 	case TypeStreamList:

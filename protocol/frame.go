@@ -17,6 +17,9 @@ const (
 	TypeHeartbeat   Type = "HEARTBEAT"
 	TypeErase       Type = "ERASE"
 	TypeStreams     Type = "STREAMS"
+	TypeJoin        Type = "JOIN"
+	TypeLeave       Type = "LEAVE"
+	TypeMembers     Type = "MEMBERS"
 )
 
 // Frames that a relay sends.
@@ -35,6 +38,7 @@ const (
 	TypeProgress     Type = "PROGRESS"
 	TypeStreamList   Type = "STREAM_LIST"
 	TypeAccess       Type = "ACCESS"
+	TypeRoster       Type = "ROSTER"
 )
 
 // FeatureSync is listed by a client that answers SYNC_REQUIRED itself.
@@ -112,6 +116,10 @@ type Frame struct {
 	Allowed        bool     // SUBSCRIBE, HISTORY
 	Added, Removed []string // ACCESS
 	Reset          bool     // ACCESS
+
+	Session, Member string  // JOIN, LEAVE
+	AfterMember     string  // MEMBERS
+	Roster          *Roster // ROSTER: members, count, more, id and ts
 }
 
 // Event returns the event that an EVENT frame carries.

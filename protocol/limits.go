@@ -21,4 +21,5 @@ type Limits struct {
 	MaxInFlightBytes int `json:"max_in_flight_bytes"`
 	MaxSubscriptions int `json:"max_subscriptions"`
 	MaxPatterns      int `json:"max_patterns"`
+	MaxPresences     int `json:"max_presences,omitempty"`
 }
