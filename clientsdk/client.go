@@ -47,6 +47,7 @@ type Client struct {
 	requests      map[int64]*request
 	requestBytes  int
 	subscriptions map[*Subscription]struct{}
+	presences     map[*Presence]struct{} // those that have asked to join
 	state         State
 	stateDirty    bool          // state must be computed again
 	pendingStates []stateChange // not yet passed to OnState
@@ -83,6 +84,7 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 		state:         Connecting,
 		requests:      map[int64]*request{},
 		subscriptions: map[*Subscription]struct{}{},
+		presences:     map[*Presence]struct{}{},
 	}
 	var conn *connection
 	if !resolved.KeepTrying {
@@ -96,10 +98,11 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 	return c, nil
 }
 
-// Close ends the connection and every subscription. Unanswered publishes fail
+// Close leaves every presence, and ends the connection and every subscription. Unanswered publishes fail
 // with [ErrClosed] and may or may not be stored, so wait for them first.
 // It can be called again, and always returns nil.
 func (c *Client) Close() error {
+	c.leaveAll()
 	c.end(ErrClosed)
 	<-c.stopped
 	return nil
@@ -132,6 +135,9 @@ func (c *Client) run(ctx context.Context, conn *connection) {
 			delay = refusedTokenDelay(failures)
 		}
 		c.detach(err)
+		if len(c.heldPresences()) > 0 {
+			delay = min(delay, presenceDelay())
+		}
 		select {
 		case <-time.After(c.retryAfter() + delay):
 		case <-c.reconnectNow:

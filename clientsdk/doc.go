@@ -3,6 +3,7 @@
 //
 // [Dial] returns a [Client], which can [Client.Publish], read [Client.History],
 // and [Client.Subscribe]. Range over [Subscription.Events] to receive.
+// [Client.Presence] tells who is there.
 //
 // A refusal is an [*Error], whose code [errors.Is] finds, as in
 // errors.Is(err, protocol.CodeCursorExpired).
@@ -27,9 +28,13 @@ type (
 	AccessChange = protocol.AccessChange
 	// A StreamList is a page of streams, by name.
 	StreamList = protocol.StreamList
+	// A Member is a subject that is present on a stream.
+	Member = protocol.Member
+	// A Roster is a page of a stream's members, by name.
+	Roster = protocol.Roster
 	// An Error is a refusal, with a code and a message.
 	Error = protocol.Error
 )
 
-// ErrClosed is the error of a client or subscription after its Close.
+// ErrClosed is the error of a client, subscription or presence after its Close.
 var ErrClosed = errors.New("the client or subscription was closed")

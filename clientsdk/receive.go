@@ -34,7 +34,7 @@ func (c *Client) dispatch(conn *connection, message []byte) error {
 			return malformed(err) // it may have been an event, and reading on would skip it
 		}
 		switch f.Type {
-		case protocol.TypeOK, protocol.TypePage, protocol.TypeStreamList, protocol.TypeError:
+		case protocol.TypeOK, protocol.TypePage, protocol.TypeStreamList, protocol.TypeRoster, protocol.TypeError:
 			if err := c.handleAnswerLocked(conn, f); err != nil {
 				return err
 			}

@@ -52,7 +52,11 @@ type request struct {
 	receipt Receipt
 	page    Page
 	list    StreamList
-	err     error
+	roster  Roster
+	member  string // of a JOIN
+	// connChanged is closed when the connection that answered OK is lost.
+	connChanged <-chan struct{}
+	err         error
 }
 
 // call submits f and waits for its answer.
@@ -171,7 +175,7 @@ func (c *Client) checkLocked(f *protocol.Frame) error {
 
 // sizeOf bounds a frame's length. Escaping can at most double a valid name.
 func sizeOf(f *protocol.Frame) int {
-	names := len(f.Stream) + len(f.Key) + len(f.AfterStream)
+	names := len(f.Stream) + len(f.Key) + len(f.AfterStream) + len(f.Session) + len(f.Member) + len(f.AfterMember)
 	for _, pattern := range f.Streams {
 		names += len(pattern) + 2
 	}
@@ -203,12 +207,16 @@ func (c *Client) handleAnswerLocked(conn *connection, f *protocol.Frame) error {
 		}
 	case f.Type == protocol.TypeOK:
 		r.receipt = Receipt{ID: f.ID, TS: f.TS, Duplicate: f.Duplicate && r.ownKey}
+		r.member, r.connChanged = f.Member, c.connChanged
 		c.finishLocked(r, nil)
 	case f.Type == protocol.TypePage:
 		r.page = clonePage(f.Page)
 		c.finishLocked(r, nil)
 	case f.Type == protocol.TypeStreamList:
 		r.list = *f.List
+		c.finishLocked(r, nil)
+	case f.Type == protocol.TypeRoster:
+		r.roster = *f.Roster
 		c.finishLocked(r, nil)
 	case f.Code == protocol.CodeUnavailable && r.durable:
 		return errorIn(f) // only a new connection can resend it ahead of those that followed

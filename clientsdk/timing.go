@@ -18,6 +18,8 @@ const (
 	stableAfter = 5 * time.Second
 	// ephemeralTimeout is how long an ephemeral publish waits for a connection.
 	ephemeralTimeout = 2 * time.Second
+	// rejoinDelay is how long a member may be missing from its own roster before it joins again.
+	rejoinDelay = time.Second
 
 	silentIntervals = 6
 	maxBackoff      = 30 * time.Second
@@ -41,6 +43,9 @@ func refusedTokenDelay(failures int) time.Duration {
 	}
 	return backoff(4*time.Second, failures-quickRetries)
 }
+
+// presenceDelay is 1-2.5 s, so that a member has several tries within the relay's grace.
+func presenceDelay() time.Duration { return time.Second + rand.N(1500*time.Millisecond) }
 
 // repairDelay is 250-500 ms after the first failed repair, then doubles.
 func repairDelay(failedRepairs int) time.Duration {

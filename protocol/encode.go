@@ -77,6 +77,7 @@ func (f *Frame) appendAnswerFields(dst []byte) []byte {
 		dst = appendOptionalInt(dst, "id", f.ID)
 		dst = appendOptionalInt(dst, "ts", f.TS)
 		dst = appendFlag(dst, "duplicate", f.Duplicate)
+		dst = appendOptionalText(dst, "member", f.Member)
 	case TypeError, TypeClosed:
 		dst = appendText(dst, "code", string(f.Code))
 		dst = appendText(dst, "message", f.Message)

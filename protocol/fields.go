@@ -100,7 +100,7 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 	case TypePublish:
 		required, optional = fieldRef|fieldStream|fieldData, fieldKey|fieldEphemeral|fieldExpect|fieldFinal
 	case TypeOK:
-		required, optional = fieldRef, fieldID|fieldTS|fieldDuplicate
+		required, optional = fieldRef, fieldID|fieldTS|fieldDuplicate|fieldMember
 	case TypeHello:
 		optional = fieldToken | fieldFeatures | fieldHeartbeatMS
 	case TypeWelcome:
