@@ -26,6 +26,21 @@ func TestEachChangeOfAGrantTakesAnIDAndSaysWhatTheRightsNowAre(t *testing.T) {
 	}, "\n"))
 }
 
+func TestADisallowThatWaitsTakesAGrantThatWasReplacedMeanwhile(t *testing.T) {
+	d := newDatabase(t)
+	replacer, remover := d.session(), d.session()
+	d.exec(`SELECT gapless.allow('bob', 'room.7', '{subscribe,publish}')`)
+	replacer.exec(`BEGIN; SELECT gapless.disallow('bob', 'room.7'), gapless.allow('bob', 'room.7', '{subscribe}')`)
+	done := make(chan error, 1)
+	go func() { done <- remover.try(`SELECT gapless.disallow('bob', 'room.7')`) }()
+	eventually(t, "the disallow to wait", func() bool {
+		return d.text(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) == "1"
+	})
+	replacer.exec(`COMMIT`)
+	must(t, <-done)
+	equal(t, "grants left", d.text(`SELECT count(*) FROM gapless.grants`), "0")
+}
+
 func TestChangesOfAccessReachNoReaderAndExpireNone(t *testing.T) {
 	d := newDatabase(t)
 	s := d.open(Config{})

@@ -104,11 +104,16 @@ DECLARE
   remaining text[];
 BEGIN
   PERFORM gapless.check_grant(subject, pattern, taken);
-  SELECT gapless.rights_of(g.rights, taken) INTO remaining FROM gapless.stored_grants g
-  WHERE g.subject = holder AND g.pattern = name AND g.rights && taken COLLATE "default" FOR UPDATE;
-  IF NOT FOUND THEN
-    RETURN false;
-  ELSIF cardinality(remaining) = 0 THEN
+  LOOP
+    SELECT gapless.rights_of(g.rights, taken) INTO remaining FROM gapless.stored_grants g
+    WHERE g.subject = holder AND g.pattern = name AND g.rights && taken COLLATE "default" FOR UPDATE;
+    EXIT WHEN FOUND;
+    -- The transaction that held the row may have deleted it and made another, which only a new snapshot sees.
+    IF NOT EXISTS (SELECT FROM gapless.stored_grants g WHERE g.subject = holder AND g.pattern = name AND g.rights && taken COLLATE "default") THEN
+      RETURN false;
+    END IF;
+  END LOOP;
+  IF cardinality(remaining) = 0 THEN
     DELETE FROM gapless.stored_grants g WHERE g.subject = holder AND g.pattern = name;
   ELSE
     UPDATE gapless.stored_grants g SET rights = remaining WHERE g.subject = holder AND g.pattern = name;
