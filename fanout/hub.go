@@ -43,6 +43,8 @@ type Config struct {
 	// latestSpan is the most events of the ring that a replay with Latest compares for one
 	// page (16,384). From further back it reads the log, which has an index for that.
 	latestSpan int
+	// grace is how long events from before the loss of a right may stay queued (1 s).
+	grace time.Duration
 }
 
 // A Hub routes one node's events to its subscriptions.
@@ -96,6 +98,7 @@ func NewHub(log Log, config Config) *Hub {
 	}
 	config.ringBytes = cmp.Or(config.ringBytes, budget.RingLimit())
 	config.latestSpan = cmp.Or(config.latestSpan, backfillEvents)
+	config.grace = cmp.Or(config.grace, time.Second)
 	h := &Hub{
 		log: log, config: config, budget: budget, erasures: erasure.NewList(),
 		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}, parked: map[*subscription]struct{}{},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -33,6 +34,12 @@ type view struct {
 	replayHead int64
 	// repairsAtSynced is the hub's count from before the latest SYNCED. While that holds, the view is live.
 	repairsAtSynced int64
+
+	// With Allowed, patterns is what it has been told, as of toldAt. It is owed no event up to there, and none in excused.
+	toldAt             int64
+	excused            map[int64]bool
+	resetDue, everTold bool
+	firstEra           int
 }
 
 func (v *view) skips() bool { return v.SkipRemoved || v.Earliest && !v.synced }
@@ -46,6 +53,8 @@ type model struct {
 	allSignalled bool
 	// repairs is the hub's count from before the latest Take.
 	repairs int64
+	grants  grants
+	eras    []era
 }
 
 // mayLeaveOut reports whether the view has Latest, may be in a replay, and the event was replaced.
@@ -58,8 +67,8 @@ func (m *model) mayLeaveOut(v *view, id int64) bool {
 
 // checkHoldsNewest is the promise of SYNCED. It fails if an event was left out for one that is yet to come.
 func (m *model) checkHoldsNewest(v *view) {
-	for _, e := range m.log.events[v.start:v.position] {
-		if naiveMatch(v.patterns, e.Stream) && !v.got[e.ID] && m.log.keeps(e.ID) && m.log.newestEver(e.Stream, v.position) == e.ID {
+	for _, e := range m.log.events[min(max(v.start, v.toldAt), v.position):v.position] {
+		if naiveMatch(v.patterns, e.Stream) && !v.excused[e.ID] && !v.got[e.ID] && m.log.keeps(e.ID) && m.log.newestEver(e.Stream, v.position) == e.ID {
 			m.t.Fatalf("told SYNCED at %d without %d, the newest of %q", v.position, e.ID, e.Stream)
 		}
 	}
@@ -69,6 +78,8 @@ func (m *model) checkHoldsNewest(v *view) {
 func (m *model) owes(v *view, id int64) bool {
 	_, notice := m.log.notices[id]
 	switch {
+	case id <= v.toldAt, v.excused[id]:
+		return false
 	case !naiveMatch(v.patterns, m.log.events[id-1].Stream), notice && !v.Removal, m.log.erasedBy[id] != 0, m.mayLeaveOut(v, id):
 		return false
 	case m.log.removed[id] && (v.Removal || v.SkipRemoved):
@@ -94,10 +105,13 @@ func (m *model) advance(v *view, to protocol.Cursor) {
 }
 
 func (m *model) receiveEvent(v *view, e *Event) {
-	equal(m.t, "matches", naiveMatch(v.patterns, e.stream), true)
+	m.checkAuthorized(v, e)
+	equal(m.t, "an event before the first reset", v.Allowed && !v.everTold, false)
+	equal(m.t, "matches", v.Patterns.Match(e.stream), true)
 	if e.ephemeral() {
 		return
 	}
+	equal(m.t, "matches what it was told", naiveMatch(v.patterns, e.stream) && !v.resetDue, true)
 	id := e.Cursor.ID
 	_, notice := m.log.notices[id]
 	equal(m.t, "paused", v.paused, false)
@@ -122,8 +136,13 @@ func (m *model) receive(deliveries []Delivery) {
 			m.t.Fatalf("%s is out of place for %+v", describe([]Delivery{d}), v)
 		}
 		switch {
+		case f == nil && d.Event.IsAccess():
+			m.receiveAccess(v, d.Event)
 		case f == nil:
 			m.receiveEvent(v, d.Event)
+		case f.Code == protocol.CodeForbidden:
+			equal(m.t, "lost a right", m.lostARight(v), true)
+			v.closed, m.allSignalled = true, false
 		case f.Type == protocol.TypeClosed:
 			equal(m.t, "code", f.Code, protocol.CodeCursorExpired)
 			equal(m.t, "expired", m.expired(v), true)
@@ -159,7 +178,7 @@ func (m *model) expired(v *view) bool {
 
 func (m *model) sync(id, maxBytes int64) {
 	if v := m.views[id]; v != nil && v.paused {
-		v.paused, v.replayHead = false, m.fed()
+		v.paused, v.replayHead, v.resetDue = false, m.fed(), v.Allowed
 		m.client.Sync(context.Background(), id, at(v.position), maxBytes, time.Now())
 	}
 }
@@ -199,6 +218,8 @@ func (m *model) drainAll() {
 			m.t.Fatalf("subscription %d never got %d", id, m.nextMatch(v))
 		}
 		equal(m.t, "is live in the end", v.closed || m.client.subs[id].state == live, true)
+		equal(m.t, "goes on without its right", !v.closed && m.lostARight(v), false)
+		equal(m.t, "knows what it takes", v.closed || !v.Allowed || v.wasTold(m.grants), true)
 	}
 }
 
@@ -216,13 +237,19 @@ func (m *model) subscribeOrLeave(t *rapid.T) {
 		m.allSignalled = false
 		return
 	}
-	v := &view{patterns: somePatterns.Draw(t, "patterns"), position: m.log.floor, got: map[int64]bool{}, replayHead: m.fed()}
+	v := &view{patterns: somePatterns.Draw(t, "patterns"), position: m.log.floor, got: map[int64]bool{}, excused: map[int64]bool{}, replayHead: m.fed()}
 	v.Request = Request{
 		ID: id, Patterns: patterns(v.patterns...), MaxBytes: someMaxBytes.Draw(t, "max_bytes"),
 		Overflow: rapid.SampledFrom([]Overflow{Signal, Repair}).Draw(t, "overflow"),
 		Removal:  rapid.Bool().Draw(t, "removal"), Progress: rapid.Bool().Draw(t, "progress"),
 		SkipRemoved: rapid.Bool().Draw(t, "skip_removed"), Earliest: !mostlyTrue.Draw(t, "has a cursor"),
 		Latest: rapid.Bool().Draw(t, "latest"),
+	}
+	switch rapid.SampledFrom([]string{"no rights", "all or nothing", "allowed", "allowed"}).Draw(t, "access") {
+	case "all or nothing":
+		v.Rights = &m.grants
+	case "allowed":
+		v.Rights, v.Allowed, v.Access, v.resetDue, v.patterns = &m.grants, true, true, true, nil
 	}
 	if !v.Earliest {
 		v.position = rapid.Int64Range(m.log.floor, m.fed()).Draw(t, "after")
@@ -231,6 +258,9 @@ func (m *model) subscribeOrLeave(t *rapid.T) {
 	v.start = v.position
 	if err := m.client.Subscribe(context.Background(), v.Request); err == nil {
 		m.views[id], m.allSignalled = v, m.allSignalled && v.Overflow == Signal
+		v.firstEra = len(m.eras) - 1
+	} else if errors.Is(err, protocol.CodeForbidden) {
+		equal(t, "is refused for a reason", !v.Allowed && m.grants.CanRead(v.Patterns) != nil, true)
 	} else if !errors.Is(err, protocol.CodeCursorExpired) || !m.expired(v) {
 		t.Fatalf("subscribe: %v", err)
 	}
@@ -289,8 +319,10 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 			SendBuffer: rapid.SampledFrom([]int{1, 4 * slot, 100_000, 1 << 30}).Draw(t, "buffer"),
 			ringBytes:  rapid.SampledFrom([]int{1, 100_000, 1 << 30}).Draw(t, "ring"),
 			latestSpan: rapid.SampledFrom([]int{2, 1000}).Draw(t, "span"),
+			grace:      time.Hour, // the test ends it
 		})
-		m := &model{rig: r, client: r.open(), views: map[int64]*view{}, allSignalled: true}
+		m := &model{rig: r, client: r.open(), views: map[int64]*view{}, allSignalled: true, grants: somePatterns.Draw(t, "grants")}
+		m.eras = []era{{grants: m.grants, to: math.MaxInt64}}
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.checkAccounts,
 			"publish": func(t *rapid.T) {
@@ -306,10 +338,14 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 					r.commit(e.Stream, 10)
 				}
 			},
-			"remove":               func(t *rapid.T) { m.drawRemoval(t)() },
-			"remove during a read": func(t *rapid.T) { r.log.duringRead = m.drawRemoval(t) },
-			"ephemeral":            func(t *rapid.T) { r.ephemeral(someStream.Draw(t, "stream"), 3) },
-			"shed":                 func(*rapid.T) { m.client.shed() },
+			"remove":                       func(t *rapid.T) { m.drawRemoval(t)() },
+			"remove during a read":         func(t *rapid.T) { r.log.duringRead = m.drawRemoval(t) },
+			"change a grant":               func(t *rapid.T) { m.drawChange(t)() },
+			"change a grant during a read": func(t *rapid.T) { r.log.duringRead = m.drawChange(t) },
+			"swap the token":               m.swapToken,
+			"end the grace":                m.endGrace,
+			"ephemeral":                    func(t *rapid.T) { r.ephemeral(someStream.Draw(t, "stream"), 3) },
+			"shed":                         func(*rapid.T) { m.client.shed() },
 			"time passes": func(*rapid.T) {
 				r.hub.Checkpoint()
 				for _, sub := range m.client.subs {

@@ -12,12 +12,13 @@ import (
 )
 
 var (
-	someStream   = rapid.SampledFrom([]string{"a", "a.", "a.b", "a.b.c", "a..c", "ab", "b", ".b"})
-	somePatterns = rapid.SliceOfN(rapid.SampledFrom([]string{"*", "a", "a.", "a.*", "a..*", "a.b", "a.b.*", "ab", "b", ".*"}), 1, 3)
+	someStream   = rapid.SampledFrom([]string{"a", "a.", "a.b", "a.b.c", "a..c", "ab", "b", ".b", "$access"})
+	somePattern  = rapid.SampledFrom([]string{"*", "a", "a.", "a.*", "a..*", "a.b", "a.b.*", "ab", "b", ".*"})
+	somePatterns = rapid.SliceOfN(somePattern, 1, 3)
 )
 
 func naiveMatch(patterns []string, stream string) bool {
-	return slices.ContainsFunc(patterns, func(p string) bool {
+	return stream[0] != '$' && slices.ContainsFunc(patterns, func(p string) bool {
 		return p == stream || strings.HasSuffix(p, "*") && strings.HasPrefix(stream, p[:len(p)-1])
 	})
 }

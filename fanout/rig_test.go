@@ -2,6 +2,7 @@ package fanout
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math"
@@ -318,6 +319,8 @@ func describe(deliveries []Delivery) string {
 		switch f := d.Frame; {
 		case f == nil && d.Event.ephemeral():
 			words, last = append(words, "e"), 0
+		case f == nil && d.Event.IsAccess():
+			words, last = append(words, describeAccess(decodeAccess(d.Event))), 0
 		case f == nil && d.Event.IsNotice():
 			words, last = append(words, fmt.Sprintf("ERASED(%d)", d.Event.Cursor.ID)), 0
 		case f == nil && last > 0 && d.Event.Cursor.ID == last+1:
@@ -335,6 +338,20 @@ func describe(deliveries []Delivery) string {
 		}
 	}
 	return strings.Join(words, " ")
+}
+
+func decodeAccess(e *Event) (change protocol.AccessChange) {
+	if err := json.Unmarshal(e.JSON, &change); err != nil {
+		panic(err)
+	}
+	return change
+}
+
+func describeAccess(change protocol.AccessChange) string {
+	if change.Reset {
+		return fmt.Sprintf("RESET(%d,%v)", change.ID, change.Added)
+	}
+	return fmt.Sprintf("ACCESS(%d,+%v,-%v)", change.ID, change.Added, change.Removed)
 }
 
 func only(sub int64, deliveries []Delivery) []Delivery {

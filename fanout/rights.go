@@ -10,9 +10,6 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// lostRightGrace is how long events from before the loss of a right may stay queued.
-const lostRightGrace = time.Second
-
 // Rights say what a client may read now. Their methods must not block, and
 // [Conn.Review] must follow each change of their answers.
 type Rights interface {
@@ -135,9 +132,9 @@ type sweep struct {
 
 // scheduleSweepLocked needs the hub's lock too.
 func (c *Conn) scheduleSweepLocked() {
-	if c.sweep == nil || time.Until(c.sweep.due) < lostRightGrace*3/4 {
-		next := &sweep{due: time.Now().Add(lostRightGrace)}
-		time.AfterFunc(lostRightGrace, func() { c.runSweep(next) })
+	if grace := c.hub.config.grace; c.sweep == nil || time.Until(c.sweep.due) < grace*3/4 {
+		next := &sweep{due: time.Now().Add(grace)}
+		time.AfterFunc(grace, func() { c.runSweep(next) })
 		c.sweep, c.hub.unswept[c] = next, struct{}{}
 	}
 	c.sweep.through = c.hub.ring.head.ID

@@ -24,11 +24,9 @@ func TestAReaderThatIsBehindGetsNothingOfARoomThatItHasLost(t *testing.T) {
 	for _, reader := range stalled {
 		reader.want("=room.1,room.2")
 	}
-	fixed := roomy.ClientWith(token)
-	fixed.Follow(1, "room.1", "room.2")
 	publisher, watcher := roomy.ClientWith(admin), roomy.ClientWith(admin)
 	publisher.PublishMany("room.1", jsonOfSize(fillerBytes), fillers)
-	publisher.Publish("room.2", `"stale"`)
+	publisher.Publish("room.2", `"earlier"`)
 
 	// These stall in a replay, and with pages of history in their queue of answers.
 	replaying, pager := tight.ClientWith(token, protocol.FeatureAccess), roomy.ClientWith(token)
@@ -49,22 +47,36 @@ func TestAReaderThatIsBehindGetsNothingOfARoomThatItHasLost(t *testing.T) {
 	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2'), gapless.publish('room.2', '"secret"'),
 		gapless.allow('bob', 'room.7', '{subscribe}'), gapless.publish('room.7', '"welcome"'), gapless.publish('room.1', '"last"')`)
 	socketReader(t, watcher).want("secret")
-	// The grace of what was queued is over once the queues have only what may still be sent.
-	time.Sleep(1200 * time.Millisecond)
 
 	for i, reader := range stalled {
 		seen := reader.through("last")
-		if told := seen["-room.2"] + seen["=room.1,room.7"]; seen[filler] != fillers || seen["welcome"] != 1 || seen["secret"]+seen["stale"] > 0 || told == 0 {
+		if told := seen["-room.2"] + seen["=room.1,room.7"]; seen[filler] != fillers || seen["welcome"] != 1 || seen["secret"] > 0 || told == 0 {
 			t.Errorf("reader %d, %s, got %v", i, reader.name, seen)
 		}
 	}
-	if seen := socketReader(t, fixed).through("forbidden"); len(seen) != 2 || seen[filler] == fillers {
-		t.Errorf("a subscription to both rooms got %v, want only the fillers that were in its socket", seen)
-	}
-	fixed.RoundTrip()
 	answers := readAnswers(t, pager, fillers+4)
 	wantWords(t, "the pages and the list that waited", strings.Join([]string{frameWords(answers[100]), frameWords(answers[101]), frameWords(answers[102])}, "/"), "forbidden//unavailable")
 	wantWords(t, "a page of another room", frameWords(answers[fillers]), filler)
+}
+
+func TestAStalledReaderDoesNotKeepTheBacklogOfALostRoom(t *testing.T) {
+	t.Parallel()
+	relay := harness.NewRelay(t, storedGrantFlags...)
+	conn, token, admin := harness.Connect(t, relay.DatabaseURL), bareToken(t, "bob"), harness.Token(t, "admin", "*")
+	harness.ExecSQL(t, conn, `SELECT gapless.allow('bob', 'room.2', '{subscribe}')`)
+	fixed, publisher := relay.ClientWith(token), relay.ClientWith(admin)
+	fixed.Follow(1, "room.2")
+	readers := allowedReaders(t, relay, token, "room.*")
+	publisher.PublishMany("room.2", jsonOfSize(250_000), 28)
+	awaitFanOut(publisher, publisher.Publish("room.2", `"stale"`).ID)
+	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2')`)
+	harness.Eventually(t, "the queues to hold no event", func() bool { return relay.Metric("gapless_queued_bytes") < 1000 })
+	for i, seen := range []map[string]int{readers[0].through("-room.2"), readers[1].through("-room.2"), socketReader(t, fixed).through("forbidden")} {
+		if seen["stale"] > 0 {
+			t.Errorf("reader %d got %v", i, seen)
+		}
+	}
+	fixed.RoundTrip()
 }
 
 func TestANodeThatIsHeldBackReadsNothingAheadOfItsRights(t *testing.T) {

@@ -155,6 +155,31 @@ func TestWithoutTheFlagTheTableChangesNobodysRights(t *testing.T) {
 	readers[0].want("welcome")
 }
 
+func TestAllowedIsUnlistedAndRefusedUntilTheUpgradeIsFinished(t *testing.T) {
+	t.Parallel()
+	relay := harness.StartRelay(t, harness.NewUpgradedDatabase(t), storedGrantFlags...)
+	token := harness.Token(t, "bob", "own")
+	if features := relay.ClientWith(token).Welcome.Features; slices.Contains(features, protocol.FeatureAccess) {
+		t.Errorf("WELCOME lists %v", features)
+	}
+	wantAnswer(t, relay.Page("stream=own", harness.Bearer(token)), "", "")
+	wantAnswer(t, relay.Page("stream=own&allowed=true", harness.Bearer(token)), protocol.CodeBadRequest, "migrate finish")
+}
+
+func TestSSETellsTheEndOfAStreamOnlyToThoseWhoMayReadIt(t *testing.T) {
+	t.Parallel()
+	relay := harness.NewRelay(t, storedGrantFlags...)
+	conn, bearer := harness.Connect(t, relay.DatabaseURL), harness.Bearer(bareToken(t, "bob"))
+	harness.ExecSQL(t, conn, `SELECT gapless.allow('ann', 'run', '{publish,end}')`)
+	wantAnswer(t, relay.Post(`{"stream":"run","data":"done","final":true}`, harness.Bearer(bareToken(t, "ann"))), "", "")
+	const query = "stream=run&allowed=true&features=access"
+	outsider := sseReader(t, relay.SSE(query, bearer))
+	outsider.want("=")
+	harness.ExecSQL(t, conn, `SELECT gapless.allow('bob', 'run', '{subscribe}')`)
+	outsider.want("+run")
+	sseReader(t, relay.SSE(query+"&from=earliest", bearer)).want("=run done stream_ended")
+}
+
 func TestStoredGrantsNeedAWayToAuthenticate(t *testing.T) {
 	t.Parallel()
 	const nowhere = "postgres://127.0.0.1:1/none"

@@ -25,6 +25,8 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add(`[{"type":"PUBLISH","ref":1,"stream":"a","data":1,"expect":0,"final":true},{"type":"ERROR","ref":1,"code":"conflict","newest":0}]`)
 	f.Add(`[{"type":"SUBSCRIBE","sub":1,"streams":["a"],"latest":true,"since":0},{"type":"HISTORY","ref":1,"streams":["a"],"since":17,"latest":false}]`)
 	f.Add(`[{"type":"EVENT","sub":1,"id":1,"ts":0,"stream":"a","data":0,"final":true},{"type":"PUBLISH","ref":1,"stream":"a","data":1,"expect":null,"expect":2}]`)
+	f.Add(`[{"type":"SUBSCRIBE","sub":1,"streams":["a.*"],"allowed":true},{"type":"HISTORY","ref":1,"streams":["*"],"allowed":null}]`)
+	f.Add(`[{"type":"ACCESS","sub":1,"id":0,"ts":0,"added":["a","\"b"],"removed":[],"reset":true},{"type":"ACCESS","sub":1,"id":3,"removed":["a.*"]}]`)
 	f.Add(`{"type":"\u00","\":}`)
 	f.Fuzz(func(t *testing.T, message string) {
 		frames := decodeAll(message)

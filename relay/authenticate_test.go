@@ -52,6 +52,20 @@ func TestIdentityDecidesWhatAClientMayDo(t *testing.T) {
 	want(t, a.open("", "POST", "/v1/events", final), http.StatusOK, `"id":2`)
 }
 
+func TestStoredGrantsAddToAnIdentityThatHasASubject(t *testing.T) {
+	t.Parallel()
+	database := newDatabase(t)
+	a := startApp(t, relay.Config{Database: database, StoredGrants: true, Authenticate: func(r *http.Request) (relay.Identity, error) {
+		who, _ := byCookie(r)
+		return who, nil
+	}})
+	_, err := newPool(t, database).Exec(bounded(t), `SELECT gapless.allow(NULL, 'lobby', '{subscribe}'), gapless.allow('ann', 'room', '{subscribe}')`)
+	check(t, err)
+	want(t, a.open("ann", "GET", historyPath+"&stream=lobby&stream=room", ""), http.StatusOK, "events")
+	want(t, a.open("bob", "GET", "/v1/events?stream=room", ""), http.StatusForbidden, "gapless.allow")
+	want(t, a.open("", "GET", "/v1/events?stream=lobby", ""), http.StatusForbidden, "connect again")
+}
+
 func TestWhatClientsAreToldWhenAuthenticateFails(t *testing.T) {
 	t.Parallel()
 	const private = "a private detail"

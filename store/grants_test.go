@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -69,6 +70,31 @@ func TestASinkOfTheFirstReleaseIsGivenNoChangeOfAccess(t *testing.T) {
 	d.exec(`SELECT gapless.allow('bob', 'a', '{subscribe}'), gapless.publish('a', '1')`)
 	d.drain()
 	equal(t, "events delivered", len(n.caughtUp()), 1)
+}
+
+func TestTheFollowerSaysWhenRetentionTookAChangeThatItHadNotRead(t *testing.T) {
+	for stream, want := range map[string]int{"$access": 1, "a": 0} {
+		t.Run(stream, func(t *testing.T) {
+			d, missed := newDatabase(t), 0
+			n := &node{Store: d.open(Config{OnMissedGrants: func() { missed++ }}), t: t}
+			must(t, n.follower.start(t.Context(), n))
+			d.exec(`SELECT gapless.set_retention('a', '1 hour')`)
+			d.add("25 hours", "kept", stream)
+			d.add("0", "$access", "kept")
+			d.upkeep("NULL")
+			n.follower.poll(t.Context())
+			equal(t, "the page was skipped", n.floor.ID, 4)
+			equal(t, "calls", missed, want)
+		})
+	}
+}
+
+func TestAwaitingADrainWaitsForAWholeBacklog(t *testing.T) {
+	d := newDatabase(t)
+	n := d.start(Config{})
+	d.exec(`SELECT gapless.publish('a', '1') FROM generate_series(1, 2500)`)
+	must(t, n.CatchUp(t.Context(), n.AwaitDrain(t.Context(), time.Now())))
+	n.locked(func() { equal(t, "events delivered", len(n.durable), 2500) })
 }
 
 func TestBadGrantsRaiseWithARemedy(t *testing.T) {
