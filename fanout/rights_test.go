@@ -100,6 +100,54 @@ func TestAGainWhileAPageIsScannedTakesEffectWithinIt(t *testing.T) {
 	c.expect("RESET(0,[a]) 1 RESET(2,[a c]) 6 SYNCED(6)")
 }
 
+func TestAResetThatIsShedWithItsPageIsSentAgain(t *testing.T) {
+	r, g := newRig(t, Config{ringBytes: 1}), &grants{"a"}
+	r.publish("a", 14)
+	c, request := r.open(), allowedRequest(g)
+	request.Earliest = true
+	c.subscribe(request)
+	c.take()
+	r.change(c, g, "b")
+	c.take()
+	equal(t, "the page that waits", describe([]Delivery{{Event: c.page.events[0]}}), "RESET(7,[a b])")
+	c.shed()
+	c.expect("RESET(7,[a b]) 8..14 SYNCED(15)")
+}
+
+func TestALostRightEndsASubscriptionInAnyState(t *testing.T) {
+	for name, test := range map[string]struct {
+		config  Config
+		prepare func(*rig, *client)
+		want    string
+	}{
+		"opening": {Config{}, func(*rig, *client) {}, "SUBSCRIBED(0) CLOSED(forbidden)"},
+		"with a page waiting": {Config{ringBytes: 1}, func(r *rig, c *client) {
+			r.publish("a", 14)
+			c.take()
+		}, "CLOSED(forbidden)"},
+		"pausing": {Config{SendBuffer: slot}, func(r *rig, c *client) {
+			c.drain()
+			r.publish("a", 2)
+		}, "1 CLOSED(forbidden)"},
+		"paused": {Config{SendBuffer: slot}, func(r *rig, c *client) {
+			c.drain()
+			r.publish("a", 2)
+			c.drain()
+		}, "CLOSED(forbidden)"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, g := newRig(t, test.config), &grants{"a"}
+			c := r.open()
+			c.subscribe(Request{ID: 1, Patterns: patterns("a"), Rights: g})
+			test.prepare(r, c)
+			r.change(c, g, "a")
+			r.publish("a", 1)
+			c.expect(test.want)
+			equal(t, "subscriptions, and those paused", r.hub.Stats().Subscriptions+r.hub.Stats().Paused, 0)
+		})
+	}
+}
+
 func TestAStartByLastIsWorkedOutAgainUnderRightsThatChangedMeanwhile(t *testing.T) {
 	r, g := newRig(t, Config{}), &grants{"a", "b"}
 	r.publish("a", 2)

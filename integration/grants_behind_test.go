@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +26,7 @@ func TestAReaderThatIsBehindGetsNothingOfARoomThatItHasLost(t *testing.T) {
 	publisher, watcher := roomy.ClientWith(admin), roomy.ClientWith(admin)
 	publisher.PublishMany("room.1", jsonOfSize(fillerBytes), fillers)
 	publisher.Publish("room.2", `"earlier"`)
+	awaitListed(t, roomy, token, "room.2")
 
 	// These stall in a replay, and with pages of history in their queue of answers.
 	replaying, pager := tight.ClientWith(token, protocol.FeatureAccess), roomy.ClientWith(token)
@@ -110,9 +110,7 @@ func TestANodeThatIsHeldBackReadsNothingAheadOfItsRights(t *testing.T) {
 	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2'), gapless.publish('room.2', '"secret"'),
 		gapless.allow('bob', 'room.7', '{subscribe}'), gapless.publish('room.7', '"welcome"'), gapless.publish('room.1', '"last"')`)
 	current.want("-room.2 +room.7 welcome last")
-	harness.Eventually(t, "the list of streams to have the new room", func() bool {
-		return strings.Contains(harness.Do(t, http.MethodGet, nodes[0].URL()+"/v1/streams?stream=room.*", "", harness.Bearer(token)).Body, "room.7")
-	})
+	awaitListed(t, nodes[0], token, "room.7")
 	for want, request := range requests {
 		request.Ref = 1
 		clients[want].Send(request)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -148,6 +149,14 @@ func wantWords(t *testing.T, what, got, want string) {
 	if got != want {
 		t.Errorf("%s: got %q, want %q", what, got, want)
 	}
+}
+
+// awaitListed waits for the list of streams, which lags the log.
+func awaitListed(t *testing.T, node *harness.Relay, token, stream string) {
+	t.Helper()
+	harness.Eventually(t, stream+" to be listed", func() bool {
+		return strings.Contains(harness.Do(t, http.MethodGet, node.URL()+"/v1/streams?stream=*", "", harness.Bearer(token)).Body, stream)
+	})
 }
 
 // holdFollower keeps the answers to a node's polls from it, and lets its other queries through.
