@@ -53,7 +53,7 @@ func (h *history) checkTable() error {
 	for _, r := range h.after(h.Floor) {
 		// checkRetained judges what was deleted or erased.
 		_, deleted := h.Deletions[r.ID]
-		if kept[r.ID] != r.event && !deleted && !r.Notice && !h.erasedBy(r.event, math.MaxInt64) {
+		if kept[r.ID] != r.event && !deleted && !r.Notice && !r.reserved() && !h.erasedBy(r.event, math.MaxInt64) {
 			return breach("an event that was once visible is not in the final table", r, kept[r.ID])
 		}
 	}
@@ -89,7 +89,7 @@ func checkOrdered(h *history) error {
 func checkOnce(h *history) error {
 	previous := map[int64]row{}
 	for _, r := range h.Log {
-		if r.Notice {
+		if r.Notice || r.reserved() {
 			continue
 		}
 		p := h.Publishes[r.Serial]

@@ -27,6 +27,11 @@ var promises = []struct {
 	{"Conditional", checkConditional},
 	{"Ended", checkEnded},
 	{"Latest", checkLatest},
+	{"Granted", checkGranted},
+	{"NoLeak", checkNoLeak},
+	{"NoLoss", checkNoLoss},
+	{"Told", checkTold},
+	{"Forbidden", checkForbidden},
 }
 
 // judge returns the breaches by the name of the promise.

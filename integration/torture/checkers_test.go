@@ -363,10 +363,11 @@ var badHistories = map[string][]badHistory{
 
 func TestEachCheckerRejectsBadHistories(t *testing.T) {
 	for _, promise := range promises {
-		if len(badHistories[promise.name]) == 0 {
+		cases := slices.Concat(badHistories[promise.name], badAccessHistories[promise.name])
+		if len(cases) == 0 {
 			t.Errorf("%s has no bad history", promise.name)
 		}
-		for _, bad := range badHistories[promise.name] {
+		for _, bad := range cases {
 			t.Run(promise.name+"/"+bad.name, func(t *testing.T) {
 				h := soundHistory()
 				bad.spoil(h)

@@ -76,7 +76,7 @@ func erasing(send func(*round, context.Context, erase, int) bool, target func(ev
 		var e erase
 		r.with(func(h *history) {
 			for i := len(h.Log) - back; i > 0 && victim.ID == 0; i-- {
-				if !h.Log[i].Notice {
+				if !h.Log[i].Notice && !h.Log[i].reserved() {
 					before, victim, e = h.Log[i-1], h.Log[i], target(h.Log[i].event)
 					e.Sent = r.now()
 					h.Erases = append(h.Erases, &e)

@@ -50,6 +50,8 @@ type history struct {
 
 	Transactions []transaction
 	Inspections  []inspection
+
+	Access accessRecord
 }
 
 // An event stands for its data by a checksum, and by the serial of its publish. A notice has no serial.
@@ -86,6 +88,8 @@ type publish struct {
 	// one Batch all or not at all. Zero promises nothing.
 	Line, Batch int64
 	terms
+	// Change is made before it, in its transaction.
+	Change *change
 
 	Sent    moment
 	Answers []answer
@@ -128,7 +132,7 @@ func (s *subscriber) matches(stream string) bool {
 // matchesPattern is written apart from the product's matcher, which is on trial.
 func matchesPattern(pattern, stream string) bool {
 	prefix, wild := strings.CutSuffix(pattern, "*")
-	return pattern == stream || wild && strings.HasPrefix(stream, prefix)
+	return pattern == stream || wild && strings.HasPrefix(stream, prefix) && stream != accessStream
 }
 
 // A watch is one subscription: on one connection, or on as many as an SDK needed.
@@ -138,7 +142,9 @@ type watch struct {
 	// Skips is set if it asked for skip_removed, and Page if it is a page of history.
 	Skips, Page bool
 	// Node is the one that serves it, unless an SDK chooses.
-	Node  *int
+	Node *int
+	// Asked, for a member, comes before its request.
+	Asked moment
 	Notes []note
 }
 
@@ -149,6 +155,7 @@ const (
 	gotPosition kind = "position" // the start, SYNCED, a checkpoint or an SSE id
 	gotSignal   kind = "signal"
 	gotSkipped  kind = "skipped"
+	gotAccess   kind = "access"
 	gotClosed   kind = "closed"
 	sentSync    kind = "sync"
 	interrupted kind = "interrupted" // an SDK may have moved to another node
@@ -169,6 +176,7 @@ type note struct {
 	Reason  protocol.Reason
 	Dropped int64
 	Code    protocol.Code
+	Access  *protocol.AccessChange
 }
 
 func (n note) durable() bool   { return n.Kind == gotEvent && n.ID > 0 }
@@ -179,6 +187,9 @@ func (n note) String() string {
 	if n.Kind == gotEvent {
 		return fmt.Sprintf("at %v: event %+v", n.At, n.event)
 	}
+	if n.Kind == gotAccess {
+		return fmt.Sprintf("at %v: access %+v", n.At, *n.Access)
+	}
 	return fmt.Sprintf("at %v: %s %d-%d %s%s", n.At, n.Kind, n.ID, n.TS, n.Reason, string(n.Code))
 }
 
@@ -188,6 +199,10 @@ func positionNote(at protocol.Cursor) note {
 
 func skippedNote(through protocol.Cursor) note {
 	return note{Kind: gotSkipped, event: event{ID: through.ID, TS: through.TS}}
+}
+
+func accessNote(c protocol.AccessChange) note {
+	return note{Kind: gotAccess, event: event{ID: c.ID, TS: c.TS}, Access: &c}
 }
 
 type trim struct {
@@ -270,6 +285,7 @@ func newHistory(base protocol.Cursor) *history {
 // its head. It knows of the publishes and erases that a delayed attempt may yet carry out.
 func (h *history) next() *history {
 	next, stored := newHistory(h.head()), h.stored()
+	next.Access = h.Access.next()
 	for _, e := range h.Erases {
 		if carried := e.Sent == 0; !carried && !e.Confirmed {
 			next.Erases = append(next.Erases, &erase{ID: e.ID, Stream: e.Stream, Sender: e.Sender})
@@ -279,7 +295,7 @@ func (h *history) next() *history {
 		if carried := p.Sent == 0; !carried && (p.Keyed || stored[serial] == nil) {
 			next.Publishes[serial] = &publish{
 				Serial: serial, Stream: p.Stream, From: p.From, Sum: p.Sum, Keyed: p.Keyed, Ephemeral: p.Ephemeral, RolledBack: p.RolledBack,
-				terms: p.terms,
+				terms: p.terms, Change: p.Change,
 			}
 		}
 	}

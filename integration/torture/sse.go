@@ -84,6 +84,10 @@ func decodeBlock(name string, data []byte) (note, error) {
 		var refusal protocol.Error
 		err := json.Unmarshal(data, &refusal)
 		return note{Kind: gotClosed, Code: refusal.Code}, err
+	case "access":
+		var c protocol.AccessChange
+		err := json.Unmarshal(data, &c)
+		return accessNote(c), err
 	case "erased":
 		var e protocol.Erasure
 		err := json.Unmarshal(data, &e)

@@ -91,7 +91,7 @@ func (s *summary) add(h *history) {
 		}
 	}
 	for _, r := range h.Log {
-		if r.Notice {
+		if r.Notice || r.reserved() {
 			continue
 		}
 		if s.events++; h.lostBy(r.event, math.MaxInt64) && r.ID > h.floorBy(h.Deletions[r.ID].At) {

@@ -51,6 +51,10 @@ func (r *round) extendLog(ctx context.Context, conn *pgx.Conn) error {
 				n := notice{protocol.Erasure{ID: e.ID, TS: e.TS, Stream: e.Stream}, next.Stored}
 				err = json.Unmarshal(e.Data, &n.Erasure)
 				next.event, h.Notices[e.Stream] = digestNotice(n.Erasure), append(h.Notices[e.Stream], n)
+			} else if next.reserved() {
+				a := announcement{ID: e.ID}
+				err = json.Unmarshal(e.Data, &a)
+				h.Access.Announcements = append(h.Access.Announcements, a)
 			}
 			h.Log = append(h.Log, next)
 		})

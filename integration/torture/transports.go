@@ -197,6 +197,9 @@ func (t *sqlTransport) send(ctx context.Context, batch []draft) (err error) {
 	var statements pgx.Batch
 	statements.Queue("BEGIN")
 	for _, d := range batch {
+		if d.Change != nil {
+			d.Change.queue(&statements)
+		}
 		statements.Queue(`SELECT gapless.publish($1, $2::text, key => nullif($3, ''), sender => $4, wake => $5, final => $6)`,
 			d.Stream, string(d.data), d.key, d.From, wake, d.Final)
 	}

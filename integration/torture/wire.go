@@ -100,6 +100,8 @@ func (r *recorder) noteFrame(w *watch, f protocol.Frame, writtenAfter moment) (n
 		n = note{Kind: gotEvent, event: digest(f.Event())}
 	case protocol.TypeErased:
 		n = note{Kind: gotEvent, event: digestNotice(f.Erasure())}
+	case protocol.TypeAccess:
+		n = accessNote(f.Access())
 	case protocol.TypeSkipped:
 		n = skippedNote(f.Cursor())
 	case protocol.TypeSubscribed, protocol.TypeProgress, protocol.TypeSynced:
