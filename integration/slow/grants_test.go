@@ -148,10 +148,28 @@ func TestAMillionGrantsCostANodeOnlyThoseOfItsClients(t *testing.T) {
 	}
 
 	const clients = 5000
-	crowd := table.costOf(func(relay *harness.Relay) {
-		table.joinAtOnce(relay, clients)
-	})
+	crowd := table.costOf(func(relay *harness.Relay) { table.joinAtOnce(relay, clients) })
 	if t.Logf("%d clients at once cost %+v", clients, crowd); crowd.loads > clients/4 || crowd.rows > clients*large.rows {
 		t.Error("want them to share their loads, and to read only their own rows")
+	}
+}
+
+func TestANodeForgetsTheSubjectsThatItNoLongerServes(t *testing.T) {
+	t.Parallel()
+	const held = `gapless_memory_bytes{use="connections"}`
+	table := newGrantTable(t)
+	table.growTo(1000)
+	cost := table.costOf(func(relay *harness.Relay) {
+		stayer := relay.ClientWith(table.token(1))
+		defer stayer.Cut()
+		stayer.Follow(1, "room.10")
+		before := relay.Metric(held)
+		table.joinAtOnce(relay, 1)
+		relay.WaitForMetric(held, before)
+		table.joinAtOnce(relay, 1)
+		stayer.Follow(2, "room.11")
+	})
+	if cost.loads != 3 {
+		t.Errorf("there were %d loads, want one for the client that stayed, and one for each visit of the other", cost.loads)
 	}
 }
