@@ -45,8 +45,12 @@ func (accessWorkload) writers(r *round) []job {
 	return []job{r.changeGrants, r.changeGrants, func(ctx context.Context, dice *rand.Rand) { r.publishAll(ctx, chatter, dice) }}
 }
 
+// drawChatter has enough large events to give members gaps, and so repairs under changing rights.
 func drawChatter(dice *rand.Rand) (stream string, pad int) {
-	if dice.IntN(8) == 0 {
+	switch n := dice.IntN(40); {
+	case n == 0:
+		pad = largestPad
+	case n < 4:
 		pad = heavyPad
 	}
 	return pick(dice, privateStreams), pad
