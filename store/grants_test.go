@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -24,6 +25,21 @@ func TestEachChangeOfAGrantTakesAnIDAndSaysWhatTheRightsNowAre(t *testing.T) {
 		`{"subject":"bob","pattern":"room.7","rights":["subscribe","end"]}`,
 		`{"subject":"bob","pattern":"room.7","rights":[]}`,
 	}, "\n"))
+}
+
+func TestADisallowThatWaitsTakesAGrantThatWasReplacedMeanwhile(t *testing.T) {
+	d := newDatabase(t)
+	replacer, remover := d.session(), d.session()
+	d.exec(`SELECT gapless.allow('bob', 'room.7', '{subscribe,publish}')`)
+	replacer.exec(`BEGIN; SELECT gapless.disallow('bob', 'room.7'), gapless.allow('bob', 'room.7', '{subscribe}')`)
+	done := make(chan error, 1)
+	go func() { done <- remover.try(`SELECT gapless.disallow('bob', 'room.7')`) }()
+	eventually(t, "the disallow to wait", func() bool {
+		return d.text(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) == "1"
+	})
+	replacer.exec(`COMMIT`)
+	must(t, <-done)
+	equal(t, "grants left", d.text(`SELECT count(*) FROM gapless.grants`), "0")
 }
 
 func TestChangesOfAccessReachNoReaderAndExpireNone(t *testing.T) {
@@ -54,6 +70,31 @@ func TestASinkOfTheFirstReleaseIsGivenNoChangeOfAccess(t *testing.T) {
 	d.exec(`SELECT gapless.allow('bob', 'a', '{subscribe}'), gapless.publish('a', '1')`)
 	d.drain()
 	equal(t, "events delivered", len(n.caughtUp()), 1)
+}
+
+func TestTheFollowerSaysWhenRetentionTookAChangeThatItHadNotRead(t *testing.T) {
+	for stream, want := range map[string]int{"$access": 1, "a": 0} {
+		t.Run(stream, func(t *testing.T) {
+			d, missed := newDatabase(t), 0
+			n := &node{Store: d.open(Config{OnMissedGrants: func() { missed++ }}), t: t}
+			must(t, n.follower.start(t.Context(), n))
+			d.exec(`SELECT gapless.set_retention('a', '1 hour')`)
+			d.add("25 hours", "kept", stream)
+			d.add("0", "$access", "kept")
+			d.upkeep("NULL")
+			n.follower.poll(t.Context())
+			equal(t, "the page was skipped", n.floor.ID, 4)
+			equal(t, "calls", missed, want)
+		})
+	}
+}
+
+func TestAwaitingADrainWaitsForAWholeBacklog(t *testing.T) {
+	d := newDatabase(t)
+	n := d.start(Config{})
+	d.exec(`SELECT gapless.publish('a', '1') FROM generate_series(1, 2500)`)
+	must(t, n.CatchUp(t.Context(), n.AwaitDrain(t.Context(), time.Now())))
+	n.locked(func() { equal(t, "events delivered", len(n.durable), 2500) })
 }
 
 func TestBadGrantsRaiseWithARemedy(t *testing.T) {
