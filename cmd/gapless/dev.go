@@ -18,8 +18,8 @@ type devCmd struct {
 	PostgresBin    string `type:"path" placeholder:"DIR" help:"The folder of initdb and postgres (default: the installed ones, else a download)."`
 	PostgresMirror string `placeholder:"URL" help:"A Maven repository to download Postgres from, instead of the central one."`
 
-	StoredGrants bool `help:"Ask for tokens, and add the rights that gapless.allow has stored to theirs. It needs --jwt-secret."`
-	JWTSecret secretList `name:"jwt-secret" placeholder:"SECRET" help:"With --stored-grants, the HMAC secret of tokens, 32 bytes or more."`
+	StoredGrants bool       `help:"Ask for tokens, and add the rights that gapless.allow has stored to theirs. It needs --jwt-secret."`
+	JWTSecret    secretList `name:"jwt-secret" placeholder:"SECRET" help:"With --stored-grants, the HMAC secret of tokens, 32 bytes or more."`
 
 	relayFlags
 }
