@@ -13,6 +13,7 @@ func (f *Frame) AppendJSON(dst []byte) []byte {
 	dst = appendOptionalInt(dst, "sub", f.Sub)
 	dst = f.appendRequestFields(dst)
 	dst = f.appendAnswerFields(dst)
+	dst = f.appendConsumerFields(dst)
 	return append(dst, '}')
 }
 

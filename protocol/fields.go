@@ -61,6 +61,13 @@ const (
 	fieldAfterMember
 	fieldMembers
 	fieldCount
+	fieldPartition
+	fieldReceipt
+	fieldAttempt
+	fieldName
+	fieldPartitions
+	fieldMaxAttempts
+	fieldLost
 
 	eventFields = fieldID | fieldTS | fieldStream | fieldData
 	// These say where a subscription or a page of history starts, and what it leaves out.
@@ -79,6 +86,7 @@ var fieldNames = [...]string{
 	"expect", "final", "latest", "since", "newest",
 	"allowed", "added", "removed", "reset",
 	"session", "member", "after_member", "members", "count",
+	"partition", "receipt", "attempt", "name", "partitions", "max_attempts", "lost",
 }
 
 func fieldNamed(name []byte) fieldSet {
@@ -143,6 +151,8 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 		required, optional = fieldRef|fieldStreams, fieldAfterStream|fieldLimit
 	case TypeStreamList:
 		required, optional = fieldRef|fieldList|fieldMore, fieldNextStream
+	default:
+		required, optional = consumerFieldsOf(t)
 	}
 	return required | fieldType, optional
 }

@@ -120,6 +120,14 @@ type Frame struct {
 	Session, Member string  // JOIN, LEAVE; Member also in a JOIN's OK
 	AfterMember     string  // MEMBERS
 	Roster          *Roster // ROSTER: members, count, more, id and ts
+
+	Name        string // CONSUME
+	Partitions  int64  // CONSUME, CONSUMING
+	MaxAttempts int64  // CONSUME
+	Partition   int64  // ASSIGNED, JOB, REVOKE, ACK, NACK, RELEASE
+	Receipt     string // ASSIGNED, ACK, NACK, RELEASE: what the receipts of the partition's jobs start with
+	Attempt     int64  // JOB: zero stands for the first
+	Lost        bool   // REVOKE
 }
 
 // Event returns the event that an EVENT frame carries.

@@ -78,6 +78,8 @@ func (d *decoder) readPresenceField(field fieldSet, v value) (err error) {
 		}
 	case fieldCount:
 		d.roster().Count, err = v.asInt(0, math.MaxInt64)
+	default:
+		err = d.readConsumerField(field, v)
 	}
 	return err
 }
