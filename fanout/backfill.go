@@ -16,7 +16,8 @@ const backfillEvents = 16384
 // is unreachable each one lasts until its read times out, and those must not add up.
 const backfillTimeout = 3 * time.Second
 
-var everything, _ = protocol.ParsePatterns("*")
+// everything is all that a subscription can ask for.
+var everything, _ = protocol.ParsePatterns("*", protocol.PresencePrefix+"*")
 
 // backfill extends the ring back to a position, if that is near and there is room.
 //

@@ -8,9 +8,10 @@ import (
 )
 
 // Patterns is a set of streams. A pattern is a stream name, "*" for all
-// streams, or a prefix that ends in ".*". The zero value matches nothing.
+// streams, or a prefix that ends in ".*". After [PresencePrefix] it stands for the
+// presence events of those streams, which "*" leaves out. The zero value matches nothing.
 type Patterns struct {
-	// list is sorted by stem, and no pattern in it covers another. So at most
+	// list is sorted by compareStems, and no pattern in it covers another. So at most
 	// one matches a stream, and a binary search finds it.
 	list []string
 }
@@ -24,7 +25,7 @@ func ParsePatterns(patterns ...string) (Patterns, error) {
 	}
 	sorted := slices.Clone(patterns)
 	slices.SortFunc(sorted, func(a, b string) int {
-		if order := strings.Compare(stem(a), stem(b)); order != 0 {
+		if order := compareStems(a, b); order != 0 {
 			return order
 		}
 		return len(b) - len(a) // "a.*" goes before "a.", which it covers
@@ -39,12 +40,11 @@ func ParsePatterns(patterns ...string) (Patterns, error) {
 }
 
 func checkPattern(pattern string) error {
-	if pattern == "*" {
+	name := strings.TrimPrefix(pattern, PresencePrefix)
+	if name == "*" {
 		return nil
-	}
-	name := pattern
-	if strings.HasSuffix(pattern, ".*") {
-		name = stem(pattern)
+	} else if strings.HasSuffix(name, ".*") {
+		name = stem(name)
 	}
 	if problem := nameProblem(name); problem != "" {
 		return CodeBadRequest.Errorf(
@@ -55,7 +55,7 @@ func checkPattern(pattern string) error {
 
 // Match reports whether the stream is in the set.
 func (p Patterns) Match(stream string) bool {
-	i := sort.Search(len(p.list), func(i int) bool { return stem(p.list[i]) > stem(stream) })
+	i := sort.Search(len(p.list), func(i int) bool { return compareStems(p.list[i], stream) > 0 })
 	return i > 0 && covers(p.list[i-1], stream)
 }
 
@@ -92,10 +92,21 @@ func (p Patterns) Len() int { return len(p.list) }
 // stem returns what every stream that matches the pattern starts with.
 func stem(pattern string) string { return strings.TrimSuffix(pattern, "*") }
 
+// compareStems puts the reserved patterns last, so that all which lie inside a pattern directly follow it, even for "*".
+func compareStems(a, b string) int {
+	switch {
+	case IsReserved(a) == IsReserved(b):
+		return strings.Compare(stem(a), stem(b))
+	case IsReserved(a):
+		return 1
+	}
+	return -1
+}
+
 // covers reports whether inner, a stream or a pattern, lies inside outer.
 func covers(outer, inner string) bool {
 	if prefix, wild := strings.CutSuffix(outer, "*"); wild {
-		return strings.HasPrefix(inner, prefix) && !IsReserved(inner)
+		return strings.HasPrefix(inner, prefix) && IsReserved(inner) == IsReserved(outer)
 	}
 	return outer == inner
 }

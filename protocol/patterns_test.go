@@ -26,6 +26,7 @@ func TestPatternMatches(t *testing.T) {
 	}{
 		{"chat.*", "chat.a", true}, {"chat.*", "chat.a.b", true}, {"chat.*", "chat", false}, {"chat.*", "chatter.a", false},
 		{"chat", "chat", true}, {"chat", "Chat", false}, {"chat", "chat.a", false}, {"*", "a", true}, {"*", "$a", false},
+		{"*", "$presence.a", false}, {"$presence.*", "$presence.a.b", true}, {"$presence.*", "a", false}, {"$presence.*", "$access", false},
 	} {
 		if got := patterns(t, test.pattern).Match(test.stream); got != test.want {
 			t.Errorf("%s matches %s: %v", test.pattern, test.stream, got)
@@ -37,7 +38,7 @@ func TestPatternMatches(t *testing.T) {
 }
 
 func TestBadPatternIsRefused(t *testing.T) {
-	for _, pattern := range []string{"", "chat*", "*.a", "a.*.b", "a.**", "**", "$a.*", "a,b", "a b.*"} {
+	for _, pattern := range []string{"", "chat*", "*.a", "a.*.b", "a.**", "**", "$a.*", "a,b", "a b.*", "$access", "$*", "$presence", "$presence.", "$presence.$presence.a"} {
 		_, err := protocol.ParsePatterns("fine", pattern)
 		wantRefusal(t, err, protocol.CodeBadRequest, "use a stream name")
 	}
@@ -45,11 +46,11 @@ func TestBadPatternIsRefused(t *testing.T) {
 
 func TestPatternsAgreeWithALinearSearch(t *testing.T) {
 	// '!' sorts before '*', '-' between it and '.', and 'a' after both.
-	lists := rapid.SliceOfN(rapid.StringMatching(`\*|[!a.-]{1,3}|[!a.-]{1,2}\.\*`), 0, 8)
+	lists := rapid.SliceOfN(rapid.StringMatching(`(\$presence\.)?(\*|[!a.-]{1,3}|[!a.-]{1,2}\.\*)`), 0, 8)
 	inside := func(inner string) func(string) bool {
 		return func(outer string) bool {
 			prefix, wild := strings.CutSuffix(outer, "*")
-			return outer == inner || wild && strings.HasPrefix(inner, prefix)
+			return outer == inner || wild && strings.HasPrefix(inner, prefix) && (inner[0] != '$' || prefix != "")
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {

@@ -3,7 +3,6 @@ package protocol
 import (
 	"slices"
 	"sort"
-	"strings"
 )
 
 // Intersect returns the streams that are in both sets. It costs by the smaller set and the result.
@@ -57,7 +56,7 @@ func (p Patterns) inside(outer string) (from, to int) {
 }
 
 func (p Patterns) search(pattern string) int {
-	i, _ := slices.BinarySearchFunc(p.list, stem(pattern), func(listed, wanted string) int { return strings.Compare(stem(listed), wanted) })
+	i, _ := slices.BinarySearchFunc(p.list, pattern, compareStems)
 	return i
 }
 

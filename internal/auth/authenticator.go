@@ -97,5 +97,6 @@ func (g *Grant) readIdentity(identity Identity) error {
 	access := identity.Access
 	return g.allow(map[string][]string{
 		"publish": access.Publish, "subscribe": access.Subscribe, "ephemeral": access.Ephemeral, "erase": access.Erase, "end": access.End,
+		"presence": access.Presence,
 	})
 }

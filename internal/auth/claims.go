@@ -26,6 +26,7 @@ type Access struct {
 	Ephemeral []string `json:"ephemeral,omitempty"`
 	Erase     []string `json:"erase,omitempty"`
 	End       []string `json:"end,omitempty"`
+	Presence  []string `json:"presence,omitempty"`
 }
 
 // claims finds each claim by its exact name, as RFC 7519 asks. Decoding into a

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -20,11 +21,12 @@ const (
 	Ephemeral
 	Erase
 	End
+	Presence
 
 	rightCount
 )
 
-var rightNames = [rightCount]string{"subscribe", "publish", "ephemeral", "erase", "end"}
+var rightNames = [rightCount]string{"subscribe", "publish", "ephemeral", "erase", "end", "presence"}
 
 func (r Right) String() string { return rightNames[r] }
 
@@ -65,12 +67,15 @@ func (g *Grant) allow(lists map[string][]string) (err error) {
 	for name, list := range lists {
 		right, known := ParseRight(name)
 		if !known {
-			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase" and "end"`, name)
+			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase", "end" and "presence"`, name)
 		}
 		if g.own[right], err = protocol.ParsePatterns(list...); err != nil {
 			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
 		}
 		for _, pattern := range list {
+			if protocol.IsReserved(pattern) {
+				return fmt.Errorf(`%q: pattern %.64q is reserved; leave it out, since the right to read a stream covers its presence events`, name, pattern)
+			}
 			g.Bytes += len(pattern) + 32
 		}
 	}
@@ -90,6 +95,9 @@ func Everything() *Grant {
 
 // Allows reports whether the right holds for a stream, or for all of a pattern.
 func (g *Grant) Allows(right Right, pattern string) bool {
+	if right == Subscribe {
+		pattern = strings.TrimPrefix(pattern, protocol.PresencePrefix)
+	}
 	return g.own[right].Match(pattern) || g.Stored != nil && g.Stored.Allows(right, pattern)
 }
 
@@ -121,11 +129,19 @@ func (g *Grant) CanEnd(stream string) error {
 	return g.refuse("end", "ending", stream, "", `"end"`)
 }
 
+// CanJoin returns nil if the grant allows being present on the stream.
+func (g *Grant) CanJoin(stream string) error {
+	if g.Allows(Presence, stream) {
+		return nil
+	}
+	return g.refuse("join", "joining", stream, "", `"presence"`)
+}
+
 // CanRead returns nil if the grant allows every stream that the patterns could match.
 func (g *Grant) CanRead(patterns protocol.Patterns) error {
 	for pattern := range patterns.All() {
 		if !g.Allows(Subscribe, pattern) {
-			return g.refuse("read all of", "reading all of", pattern, "ask for less, or ", `"subscribe"`)
+			return g.refuse("read all of", "reading all of", strings.TrimPrefix(pattern, protocol.PresencePrefix), "ask for less, or ", `"subscribe"`)
 		}
 	}
 	return nil
@@ -145,6 +161,11 @@ func (g *Grant) refuse(do, doing, pattern, otherRemedy, rights string) error {
 
 // Readable returns the part of the patterns that the grant allows reading.
 func (g *Grant) Readable(patterns protocol.Patterns) protocol.Patterns {
+	streams, watched := split(patterns)
+	return union(g.readable(streams), g.readable(watched))
+}
+
+func (g *Grant) readable(patterns protocol.Patterns) protocol.Patterns {
 	own := g.own[Subscribe].Intersect(patterns)
 	if g.Stored == nil {
 		return own
