@@ -52,6 +52,7 @@ linters:
             - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/setting
             - github.com/gapless-relay/gapless/internal/lease
+            - github.com/gapless-relay/gapless/internal/presence
             - github.com/gapless-relay/gapless/internal/removal
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool

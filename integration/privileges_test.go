@@ -34,7 +34,7 @@ func wantRights(t *testing.T, databaseURL string, role plainRole, want ...string
 }
 
 var appRights = []string{
-	"USAGE", "SELECT events", "SELECT streams", "SELECT retention", "SELECT grants", "SELECT rejected", "DELETE rejected",
+	"USAGE", "SELECT events", "SELECT streams", "SELECT retention", "SELECT grants", "SELECT presence", "SELECT rejected", "DELETE rejected",
 	"cursor", "publish", "revoke", "schema_version", "erase", "set_retention", "unset_retention", "allow", "disallow", "escape",
 	"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 }

@@ -20,6 +20,7 @@ var relayKind = roleKind{
 		"upgrade_finished", "begin_removal", "trim_log", "raise_floor", "upkeep_due", "upkeep", "upkeep_step",
 		"unnoticed_erases", "list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
 		"position_before", "final_event", "finals_used", "load_grants",
+		"change_presence", "presence_batch", "presence_due", "sweep_presence", "presence_sweep", "read_roster",
 		// Nodes of v0.1.0 call these.
 		"append", "append_rows", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
@@ -34,6 +35,7 @@ var appKind = roleKind{
 		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 	},
 	tables: map[string][]string{
-		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "rejected": {"SELECT", "DELETE"},
+		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "presence": {"SELECT"},
+		"rejected": {"SELECT", "DELETE"},
 	},
 }

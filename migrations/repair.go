@@ -12,6 +12,9 @@ import (
 // roles nor the version of its objects.
 const firstReleaseVersion = 7
 
+// presenceVersion is the migration that makes gapless.presence_lock.
+const presenceVersion = 23
+
 // objectsVersion returns the version of the schema's tables and routines, even if it lacks its rows.
 func objectsVersion(ctx context.Context, tx pgx.Tx, status Status) (version int64, err error) {
 	if !status.rowsMissing {
@@ -39,10 +42,14 @@ func restoreRows(ctx context.Context, tx pgx.Tx, version int64) error {
 		return fmt.Errorf("the schema lacks its own rows, and is at version %d where this release knows %d; migrate it with the release that made it",
 			version, latest())
 	}
-	if _, err := tx.Exec(ctx, `
+	script := `
 		INSERT INTO gapless.meta (oldest_release, oldest_version) VALUES ('v0.1.0', 1) ON CONFLICT DO NOTHING;
 		INSERT INTO gapless.floor (id, ts) SELECT coalesce(min(id) - 1, 0), 0 FROM gapless.log ON CONFLICT DO NOTHING;
-		INSERT INTO gapless.append_lock DEFAULT VALUES ON CONFLICT DO NOTHING`); err != nil {
+		INSERT INTO gapless.append_lock DEFAULT VALUES ON CONFLICT DO NOTHING;`
+	if version >= presenceVersion {
+		script += `INSERT INTO gapless.presence_lock DEFAULT VALUES ON CONFLICT DO NOTHING`
+	}
+	if _, err := tx.Exec(ctx, script); err != nil {
 		return fmt.Errorf("put back the schema's rows: %w", err)
 	}
 	return recordVersions(ctx, tx, version)

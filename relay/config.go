@@ -19,6 +19,7 @@ import (
 const (
 	DefaultSyncedInterval        = 25 * time.Second
 	DefaultDrain                 = 5 * time.Second
+	DefaultPresenceGrace         = 10 * time.Second
 	DefaultMemory                = memory.Default
 	DefaultSendBuffer            = 8 << 20
 	DefaultMaxEventSize          = protocol.MaxEventBytes
@@ -88,6 +89,8 @@ type Config struct {
 	SyncedInterval time.Duration
 	// Drain is how long a stopping relay waits for its clients.
 	Drain time.Duration
+	// PresenceGrace is how long a member stays present after its connection has ended without a leave.
+	PresenceGrace time.Duration
 
 	// Memory bounds the relay's queues, requests and connections, with room for the garbage
 	// that they make. It is 128 MiB or more. The relay leaves Go's own limit to you.
@@ -135,6 +138,8 @@ type Identity struct {
 	Erase []string
 	// End allows publishing a stream's final event. That needs Publish too.
 	End []string
+	// Presence allows joining a stream, as the Subject. Seeing who is present needs Subscribe.
+	Presence []string
 	// ExpiresAt, unless zero, ends the client's connections. Clients then connect
 	// again by themselves, and [Config.Authenticate] decides anew.
 	ExpiresAt time.Time
@@ -143,6 +148,7 @@ type Identity struct {
 func (c Config) withDefaults() Config {
 	c.SyncedInterval = cmp.Or(c.SyncedInterval, DefaultSyncedInterval)
 	c.Drain = cmp.Or(c.Drain, DefaultDrain)
+	c.PresenceGrace = cmp.Or(c.PresenceGrace, DefaultPresenceGrace)
 	c.Memory = cmp.Or(c.Memory, DefaultMemory)
 	c.SendBuffer = cmp.Or(c.SendBuffer, DefaultSendBuffer)
 	c.MaxEventSize = cmp.Or(c.MaxEventSize, DefaultMaxEventSize)
@@ -210,6 +216,7 @@ func (c *Config) validateLimits() error {
 		{setting.PongTimeout, c.PongTimeout >= minTimeout, timeoutHelp},
 		{setting.WriteTimeout, c.WriteTimeout >= minTimeout, timeoutHelp},
 		{setting.SyncedInterval, c.SyncedInterval >= minTimeout, timeoutHelp},
+		{setting.PresenceGrace, c.PresenceGrace >= minTimeout, timeoutHelp},
 		{setting.Retention, c.Retention >= 0, "is negative; give 0 to keep events for ever"},
 		{setting.Drain, c.Drain > 0, "is negative; give how long to wait"},
 	} {

@@ -25,6 +25,7 @@ func (r *Relay) registerMetrics(context.Context) error {
 		scrape(out).hub(r.node.Hub.Stats())
 		scrape(out).store(r.node.Store.Health())
 		scrape(out).memory(r.node.Memory)
+		scrape(out).presence(r.node.Presence.Figures())
 		if keys, configured := r.tokens.PublishedKeys(); configured {
 			scrape(out).gauge("jwks_keys", "Usable keys in the published key set, at the latest fetch that worked.", float64(keys))
 		}
@@ -70,6 +71,11 @@ func (s scrape) store(health store.Health) {
 	s.counter("rewinds_total", "Times that the log was found to have lost events.", float64(health.Rewinds))
 	s.gauge("log_ahead_seconds", "By how much the newest event's time is past the database's clock.", health.LogAhead.Seconds())
 	s.gauge("peers", "Other nodes that hold a lease.", float64(health.Peers))
+}
+
+func (s scrape) presence(sessions int, fences int64) {
+	s.gauge("presence_sessions", "Sessions of members that this node's connections hold.", float64(sessions))
+	s.counter("presence_fences_total", "Times that this node lost its members, and had their clients join again.", float64(fences))
 }
 
 func (s scrape) gauge(name, help string, value float64) {

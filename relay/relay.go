@@ -24,6 +24,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/origin"
+	"github.com/gapless-relay/gapless/internal/presence"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/migrations"
@@ -94,6 +95,7 @@ func newNode(config *Config) *session.Node {
 		MaxInFlightBytes: 8 << 20,
 		MaxSubscriptions: 1000,
 		MaxPatterns:      10_000,
+		MaxPresences:     presence.MaxPerConn,
 	}
 	return node
 }
@@ -113,7 +115,7 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	if c.Authenticate != nil {
 		r.node.Auth.Login = func(request *http.Request) (auth.Identity, error) {
 			who, err := c.Authenticate(request)
-			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase, End: who.End}
+			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase, End: who.End, Presence: who.Presence}
 			return auth.Identity{Subject: who.Subject, Access: access, ExpiresAt: who.ExpiresAt}, err
 		}
 	}
@@ -184,10 +186,14 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 		sink = r.node.Grants.Before(sink)
 		r.node.Grants.Start(r.node.Store)
 	}
-	return r.node.Store.Start(ctx, sink)
+	if err := r.node.Store.Start(ctx, sink); err != nil {
+		return err
+	}
+	r.node.Presence = presence.Start(r.node.Store.Presence(), c.PresenceGrace)
+	return nil
 }
 
-// Handler serves WebSocket at /v1/ws, HTTP at /v1/events and /v1/streams, SSE at /v1/sse,
+// Handler serves WebSocket at /v1/ws, HTTP at /v1/events, /v1/streams and /v1/presence, SSE at /v1/sse,
 // the JavaScript client at /v1/client.js, and /healthz and /readyz. To serve them under a prefix, wrap
 // it in [http.StripPrefix], and give clients the address with that prefix.
 //
@@ -233,6 +239,9 @@ func (r *Relay) checkpointInterval() time.Duration {
 func (r *Relay) release() {
 	r.unregister()
 	r.node.Abort()
+	if r.node.Presence != nil {
+		r.node.Presence.Close()
+	}
 	if r.node.Grants != nil {
 		r.node.Grants.Close()
 	}

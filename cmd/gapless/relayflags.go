@@ -25,6 +25,7 @@ type relayFlags struct {
 	Overflow       string     `default:"repair" enum:"repair,close" help:"What a gap does to a client that cannot repair: repair or close."`
 	SyncedInterval duration   `default:"${SyncedInterval}" help:"How often quiet subscribers' cursors are moved up. At most an eighth of --retention."`
 	Drain          duration   `default:"${Drain}" help:"How long a stopping relay waits for its clients."`
+	PresenceGrace  duration   `default:"${PresenceGrace}" help:"How long a member stays present after its connection is lost."`
 	LogLevel       slog.Level `default:"info" help:"The least that is logged: debug, info, warn or error."`
 	LogFormat      string     `default:"text" enum:"text,json" help:"How the log is written: text or json."`
 
@@ -49,6 +50,7 @@ func relayDefaults() kong.Vars {
 	return kong.Vars{
 		"SyncedInterval":        seconds(relay.DefaultSyncedInterval),
 		"Drain":                 seconds(relay.DefaultDrain),
+		"PresenceGrace":         seconds(relay.DefaultPresenceGrace),
 		"SendBuffer":            fmt.Sprint(relay.DefaultSendBuffer>>20, "MiB"),
 		"MaxEventSize":          fmt.Sprint(relay.DefaultMaxEventSize>>20, "MiB"),
 		"MaxConnections":        fmt.Sprint(relay.DefaultMaxConnections),
@@ -68,7 +70,7 @@ var flagsByField = map[setting.Field]string{
 	setting.Database: "--database-url", setting.NotifyDatabase: "--notify-url",
 	setting.JWTSecrets: "--jwt-secret", setting.JWKSURL: "--jwks-url", setting.NoAuth: "--no-auth",
 	setting.JWTIssuer: "--jwt-issuer", setting.JWTAudience: "--jwt-audience", setting.JWTClaim: "--jwt-claim",
-	setting.StoredGrants: "--stored-grants",
+	setting.StoredGrants: "--stored-grants", setting.PresenceGrace: "--presence-grace",
 	setting.AllowOrigins: "--allow-origin", setting.AllowHosts: "--allow-host", setting.Console: "--console",
 	setting.Retention: "--retention", setting.SyncedInterval: "--synced-interval", setting.Drain: "--drain",
 	setting.Memory: "--memory", setting.SendBuffer: "--send-buffer", setting.HTTPBudget: "--http-budget",
@@ -101,6 +103,7 @@ func (f *relayFlags) config() relay.Config {
 		CloseOnOverflow:       f.Overflow == "close",
 		SyncedInterval:        time.Duration(explicit(f.SyncedInterval)),
 		Drain:                 max(time.Duration(f.Drain), time.Nanosecond), // 0 is valid here, and means no wait
+		PresenceGrace:         time.Duration(explicit(f.PresenceGrace)),
 		SendBuffer:            int(explicit(f.SendBuffer)),
 		MaxEventSize:          int(explicit(f.MaxEventSize)),
 		MaxConnections:        explicit(f.MaxConnections),

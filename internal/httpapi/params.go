@@ -39,11 +39,13 @@ func (p *params) streams() []string {
 	return streams
 }
 
-func (p *params) text(name string) string {
+func (p *params) text(name string) string { return strings.TrimSpace(p.exactText(name)) }
+
+func (p *params) exactText(name string) string {
 	if len(slices.Compact(p.values[name])) > 1 {
 		p.fail("%q is given more than once; give it once", name)
 	}
-	return strings.TrimSpace(p.values.Get(name))
+	return p.values.Get(name)
 }
 
 func (p *params) cursor(text string) *protocol.Cursor {

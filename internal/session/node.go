@@ -16,6 +16,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/notify"
+	"github.com/gapless-relay/gapless/internal/presence"
 	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/internal/setting"
 	"github.com/gapless-relay/gapless/protocol"
@@ -44,11 +45,12 @@ type Node struct {
 	// Auth is nil on a relay that lets every client do everything.
 	Auth *auth.Authenticator
 	// Grants is nil on a relay that ignores stored grants.
-	Grants  *access.Cache
-	Names   setting.Names
-	Limits  protocol.Limits
-	Quotas  Quotas
-	Metrics *metrics.Recorder
+	Grants   *access.Cache
+	Presence *presence.Tracker
+	Names    setting.Names
+	Limits   protocol.Limits
+	Quotas   Quotas
+	Metrics  *metrics.Recorder
 
 	// ctx ends at Stop, and aborted at Abort.
 	ctx, aborted context.Context
@@ -123,6 +125,7 @@ func (n *Node) start(cost usage) (*Session, error) {
 	s.account = n.Memory.Open(func() { s.cancel(ErrEvicted) })
 	if cost.connections > 0 {
 		s.feed = n.Hub.OpenFor(s.account)
+		s.presence = n.Presence.Connect(s.cancel)
 	}
 	return s, nil
 }

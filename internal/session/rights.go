@@ -27,7 +27,9 @@ var errBehind = protocol.CodeUnavailable.Errorf("this node is behind the log, so
 func (s *Session) rightsChanged(within protocol.Patterns, change *protocol.Cursor) {
 	s.rightsChanges.Add(1)
 	if s.feed != nil {
-		s.feed.Review(within, change)
+		s.feed.Review(auth.WithPresence(within), change)
+		// For a new token, within covers only the reads.
+		s.reviewPresence(func(stream string) bool { return change == nil || within.Match(stream) })
 	}
 }
 
@@ -143,6 +145,8 @@ type RightsWatch struct {
 	changes int64
 	// partial is set if the request takes whatever it may read.
 	partial bool
+	// roster is the stream whose members the answer lists.
+	roster string
 }
 
 func (s *Session) watchRights(partial bool) RightsWatch {
@@ -155,7 +159,7 @@ func (w RightsWatch) Changed() bool {
 }
 
 // Filter takes what may no longer be read out of a PAGE. If the request was for
-// all or nothing, or the frame is a STREAM_LIST, it returns the refusal that must be sent instead.
+// all or nothing, or the frame is a STREAM_LIST or a ROSTER, it returns the refusal that must be sent instead.
 func (w RightsWatch) Filter(f *protocol.Frame) error {
 	if !w.Changed() {
 		return nil
@@ -175,6 +179,9 @@ func (w RightsWatch) Filter(f *protocol.Frame) error {
 	// A list's Next is a name from it, so it cannot be sent in part.
 	if f.List != nil && slices.ContainsFunc(f.List.Streams, func(info protocol.StreamInfo) bool { return unreadable(info.Stream) }) {
 		return errListOutdated
+	}
+	if f.Roster != nil {
+		unreadable(w.roster)
 	}
 	if f.Page != nil {
 		f.Page.Events = slices.DeleteFunc(f.Page.Events, func(e protocol.Event) bool { return unreadable(e.Stream) })

@@ -13,6 +13,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/presence"
 	"github.com/gapless-relay/gapless/internal/revocation"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -28,7 +29,8 @@ type Session struct {
 	// These do not change.
 	node      *Node
 	publisher *store.Publisher
-	feed      *fanout.Conn // its subscriptions and send queue; nil for an HTTP request
+	feed      *fanout.Conn   // its subscriptions and send queue; nil for an HTTP request
+	presence  *presence.Conn // nil for an HTTP request
 	account   *memory.Account
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
@@ -47,15 +49,16 @@ type Session struct {
 	rightsChanges atomic.Int64
 
 	// Owned by the goroutine that makes the requests.
-	stored     *access.Grants // nil if it has no stored grants to follow
-	grantBytes int            // what the account holds for the grant
-	unflushed  []store.Append // accepted by Publish, and waiting for Flush
+	stored        *access.Grants // nil if it has no stored grants to follow
+	grantBytes    int            // what the account holds for the grant
+	presenceBytes int            // and for the presences
+	unflushed     []store.Append // accepted by Publish, and waiting for Flush
 }
 
 var everything = auth.Everything()
 
 // Context ends when the session must. Its cause is [auth.ErrExpired],
-// [ErrRevoked], [ErrEvicted], [ErrGrantsLost] or [ErrStopping], unless it was closed.
+// [ErrRevoked], [ErrEvicted], [ErrGrantsLost], [presence.ErrFenced] or [ErrStopping], unless it was closed.
 func (s *Session) Context() context.Context { return s.ctx }
 
 // Authenticate takes the first grant, or swaps it for another of the same
@@ -159,6 +162,7 @@ func (s *Session) endLocked(cause error) {
 	s.grant.Store(nil)
 	if s.feed != nil {
 		s.feed.Close()
+		s.presence.Close(!errors.Is(cause, ErrRevoked))
 	}
 }
 
@@ -175,6 +179,7 @@ func (s *Session) Close() {
 	s.cancel(nil)
 	if s.feed != nil {
 		s.feed.Close()
+		s.presence.Close(true)
 	}
 	s.releaseStored()
 	s.account.Close()

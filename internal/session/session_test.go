@@ -13,6 +13,7 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/internal/presence"
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -28,7 +29,7 @@ func TestAccessEndsExactlyAtTheLatestTokensExpiry(t *testing.T) {
 		config, node := auth.Config{Secrets: []string{"a-secret-for-tests-that-is-long-enough"}}, NewNode(slog.New(slog.DiscardHandler))
 		verifier, err := auth.NewVerifier(config, nil)
 		check(err)
-		node.Memory = memory.New(memory.Default)
+		node.Memory, node.Presence = memory.New(memory.Default), new(presence.Tracker)
 		node.Auth, node.Store, node.Hub = &auth.Authenticator{Tokens: verifier}, new(store.Store), fanout.NewHub(nil, fanout.Config{Budget: node.Memory})
 		node.Quotas = Quotas{Connections: 1, SubjectConnections: 1, PublishRate: 1}
 		s, err := node.Connect(0)
@@ -64,7 +65,7 @@ func (quietLog) CatchUp(context.Context, time.Time) error { return nil }
 func TestALargeEventWaitsForRoomWhileASmallOnePasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := NewNode(slog.New(slog.DiscardHandler))
-		node.Memory, node.Store = memory.New(memory.Minimum), new(store.Store)
+		node.Memory, node.Store, node.Presence = memory.New(memory.Minimum), new(store.Store), new(presence.Tracker)
 		node.Hub = fanout.NewHub(quietLog{}, fanout.Config{Budget: node.Memory})
 		node.Quotas, node.Limits = Quotas{Connections: 2, PublishRate: 1}, protocol.Limits{MaxSubscriptions: 1, MaxPatterns: 1}
 		write := func(s *Session) (deliveries int, err error) {

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/memory"
@@ -44,13 +45,19 @@ func (s *Session) listStreams(
 	}
 	if err := s.followTo(ctx, newest); err != nil {
 		return Answer{}, err
-	} else if err := s.Take(ctx, memory.Answers, size); err != nil {
+	}
+	return s.encodeAnswer(ctx, size, rights, &protocol.Frame{List: &list}, func(dst []byte) []byte { return encode(dst, &list) })
+}
+
+// encodeAnswer waits for about the room that a list or a roster needs, and checks that it may still be sent.
+func (s *Session) encodeAnswer(ctx context.Context, size int, rights RightsWatch, f *protocol.Frame, encode func([]byte) []byte) (Answer, error) {
+	if err := s.Take(ctx, memory.Answers, size); err != nil {
 		return Answer{}, err
-	} else if err := s.unlessEnded(rights.Filter(&protocol.Frame{List: &list})); err != nil {
+	} else if err := s.unlessEnded(rights.Filter(f)); err != nil {
 		s.account.Add(memory.Answers, -size)
 		return Answer{}, err
 	}
-	text := encode(make([]byte, 0, size), &list)
+	text := encode(make([]byte, 0, size))
 	s.account.Add(memory.Answers, cap(text)-size)
 	return Answer{Text: text, Rights: rights}, nil
 }
@@ -59,7 +66,7 @@ func (s *Session) listStreams(
 func (s *Session) listable(ctx context.Context, streams []string, after string, asOf time.Time) (readable protocol.Patterns, err error) {
 	patterns, err := s.parsePatterns(streams, s.node.Limits.MaxPatterns)
 	if err == nil && after != "" {
-		err = protocol.CheckStream(after)
+		err = protocol.CheckStream(strings.TrimPrefix(after, protocol.PresencePrefix))
 	}
 	if err != nil {
 		return readable, err

@@ -23,6 +23,7 @@ const (
 	Console               Field = "Console"
 	Retention             Field = "Retention"
 	SyncedInterval        Field = "SyncedInterval"
+	PresenceGrace         Field = "PresenceGrace"
 	Drain                 Field = "Drain"
 	Memory                Field = "Memory"
 	SendBuffer            Field = "SendBuffer"

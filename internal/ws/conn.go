@@ -14,6 +14,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
+	"github.com/gapless-relay/gapless/internal/presence"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -144,6 +145,8 @@ func closeReasonFor(err error) closeReason {
 		return closeReason{protocol.CloseTryAgain, kind, session.ErrLoginEnded.Message}
 	case errors.Is(err, session.ErrGrantsLost):
 		return closeReason{protocol.CloseTryAgain, kind, session.ErrGrantsLost.Message}
+	case errors.Is(err, presence.ErrFenced):
+		return closeReason{protocol.CloseTryAgain, kind, presence.ErrFenced.Message}
 	case errors.Is(err, session.ErrRevoked):
 		return closeReason{protocol.CloseRevoked, kind, "the token was revoked; get a new one"}
 	case errors.Is(err, session.ErrEvicted), errors.Is(err, memory.ErrFull):

@@ -42,6 +42,10 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return c.erase(f)
 	case protocol.TypeStreams:
 		return c.streams(f)
+	case protocol.TypeJoin, protocol.TypeLeave:
+		return c.changePresence(f)
+	case protocol.TypeMembers:
+		return c.members(f)
 	case protocol.TypeSync:
 		c.session.Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
 	case protocol.TypeUnsubscribe:
@@ -54,7 +58,7 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return protocol.CodeBadRequest.Errorf("HELLO was already sent; it comes once, first")
 	default:
 		return protocol.CodeBadRequest.Errorf(
-			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, ERASE, STREAMS, AUTH or HEARTBEAT", string(f.Type))
+			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, ERASE, STREAMS, JOIN, LEAVE, MEMBERS, AUTH or HEARTBEAT", string(f.Type))
 	}
 	return nil
 }
@@ -87,7 +91,12 @@ func (c *conn) publish(f *protocol.Frame) error {
 		c.published = c.published || !f.Ephemeral
 		return nil
 	}
-	c.replies.finishPublish(len(f.Data), nil)
+	return c.publishFailed(len(f.Data), err)
+}
+
+// publishFailed returns the refusal to send, or closes the connection if the request's wait has failed.
+func (c *conn) publishFailed(dataBytes int, err error) error {
+	c.replies.finishPublish(dataBytes, nil)
 	if errors.Is(err, memory.ErrFull) || c.ctx.Err() != nil {
 		c.close(closeReasonFor(err), closeGrace)
 		return nil

@@ -70,7 +70,7 @@ RETURN pattern IS NOT DISTINCT FROM '*' OR gapless.is_stream_name(CASE WHEN righ
 CREATE FUNCTION gapless.check_rule(pattern text, max_age interval, max_events bigint, keep_last boolean) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
   problem CONSTANT text := CASE
-    WHEN NOT gapless.is_pattern(pattern)
+    WHEN NOT gapless.is_pattern(CASE WHEN pattern ^@ '$presence.' THEN substr(pattern, length('$presence.') + 1) ELSE pattern END)
       THEN format('bad pattern %s; use a stream name, ''*'', or a prefix that ends in ''.*'', as in chat.*', coalesce(to_json(left(pattern, 64))::text, 'NULL'))
     WHEN max_age <= '0' OR max_age > '1000 years' THEN 'max_age is out of range; give a time such as ''7 days'', or leave it out to keep events of any age'
     WHEN max_events < 1 THEN 'max_events is under 1; give how many events each stream keeps, or leave it out'

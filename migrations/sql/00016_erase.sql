@@ -46,9 +46,14 @@ BEGIN
   COMMIT;
 END $$;
 
+-- An erase in one stream has a second job, for that stream's presence events. This is its ticket.
+CREATE FUNCTION gapless.presence_ticket(ticket uuid) RETURNS uuid LANGUAGE sql IMMUTABLE
+RETURN encode(substr(sha256(uuid_send(ticket)), 1, 16), 'hex')::uuid;
+
 CREATE FUNCTION gapless.erase_progress(wanted uuid, OUT in_log boolean, OUT done boolean, OUT erased bigint)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
-  SELECT count(*) > 0, count(done_at) > 0, coalesce(max(erased), 0) FROM gapless.erasures WHERE ticket = wanted
+  SELECT count(*) > 0, bool_and(done_at IS NOT NULL) IS TRUE, coalesce(sum(erased), 0)::bigint
+  FROM gapless.erasures WHERE ticket IN (wanted, gapless.presence_ticket(wanted))
 $$;
 
 -- preview_erase counts the stored events that an erase would take.
@@ -58,7 +63,8 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp S
 BEGIN
   PERFORM gapless.check_erase(id, stream, sender);
   RETURN (SELECT count(*) FROM gapless.events e
-          WHERE (id IS NULL OR e.id = id) AND (stream IS NULL OR e.stream = stream) AND (sender IS NULL OR e.sender = sender));
+          WHERE (id IS NULL OR e.id = id) AND (sender IS NULL OR e.sender = sender)
+            AND (stream IS NULL OR e.stream IN (stream, CASE WHEN id IS NULL THEN '$presence.' || stream END)));
 END $$;
 
 CREATE FUNCTION gapless.append_notices(streams text[], datas text[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -202,7 +208,9 @@ BEGIN
     WHERE coalesce(r.stream = request.stream, true) AND CASE WHEN request.id IS NULL THEN request.sender IS NULL OR r.sender = request.sender
       ELSE (r.stream COLLATE "C", r.key COLLATE "C") = (
         SELECT stream, key FROM gapless.log WHERE id = request.id AND (request.sender IS NULL OR sender = request.sender)) END;
-    IF request.id IS NULL AND request.sender IS NULL THEN
+    IF request.id IS NULL AND request.sender IS NOT NULL THEN
+      PERFORM FROM gapless.presence_lock WHERE one FOR UPDATE;
+    ELSIF request.id IS NULL THEN
       DELETE FROM gapless.removed_keys WHERE stream = request.stream;
       -- An erase by id in this batch would keep its event's key.
       UPDATE gapless.log SET key = NULL
@@ -212,6 +220,7 @@ BEGIN
 
   SELECT head.head_id INTO prev_id FROM gapless.lock_head() head;
   FOR request IN SELECT e.key, args.* FROM unnest(erases) e, json_to_record(e.data::json) args(id bigint, stream text, sender text) ORDER BY e.seq LOOP
+    PERFORM gapless.erase_presence(request.key::uuid, request.stream, request.sender) WHERE request.id IS NULL;
     PERFORM gapless.begin_erasure(request.key::uuid, request.id, request.stream, request.sender);
   END LOOP;
   SELECT b.head_id INTO head_id FROM gapless.bounds b;
@@ -266,4 +275,4 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 -- +goose Down
 DROP ROUTINE gapless.drain_next, gapless.outbox_take, gapless.outbox_erase, gapless.begin_erasure, gapless.continue_erasures,
   gapless.continue_erasure, gapless.erase_ids, gapless.append_notices, gapless.preview_erase, gapless.erase_progress, gapless.request_erase,
-  gapless.unnoticed_erases, gapless.count_unnoticed_erase, gapless.erase, gapless.queue_erase, gapless.check_erase;
+  gapless.presence_ticket, gapless.unnoticed_erases, gapless.count_unnoticed_erase, gapless.erase, gapless.queue_erase, gapless.check_erase;
