@@ -105,6 +105,26 @@ paths:
         "429": { $ref: "#/components/responses/TryAgain" }
         "503": { $ref: "#/components/responses/TryAgain" }
 
+  /v1/presence:
+    get:
+      operationId: listMembers
+      summary: List by name the members who are present on a stream
+      parameters:
+        - { name: stream, in: query, required: true, description: One stream's name., schema: { type: string } }
+        - { name: after_member, in: query, description: Only members after this name., schema: { type: string } }
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: One page of members.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Roster" }
+        "400": { $ref: "#/components/responses/Refusal" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "429": { $ref: "#/components/responses/TryAgain" }
+        "503": { $ref: "#/components/responses/TryAgain" }
+
   /v1/sse:
     get:
       operationId: follow
@@ -252,7 +272,7 @@ components:
       name: stream
       in: query
       required: true
-      description: A stream's name, a prefix such as chat.*, or * for all. Repeat it for more.
+      description: A stream's name, a prefix such as chat.*, or * for all. After $presence. it takes those streams' presence events. Repeat it for more.
       schema: { type: array, minItems: 1, items: { type: string } }
     after:
       name: after
@@ -355,6 +375,22 @@ components:
         skipped: { type: boolean, description: Retention may have removed matches. Absent if it has not. }
         more: { type: boolean }
         next: { $ref: "#/components/schemas/Cursor", description: "Go on with this as after, or in reverse as before." }
+    Roster:
+      type: object
+      required: [members, count, more, cursor]
+      properties:
+        members:
+          type: array
+          items:
+            type: object
+            required: [member, data, since]
+            properties:
+              member: { type: string }
+              data: { description: "That of its latest join, or null." }
+              since: { type: integer, format: int64, description: The ts of its join. }
+        count: { type: integer, format: int64, description: The members on all pages. }
+        more: { type: boolean }
+        cursor: { $ref: "#/components/schemas/Cursor", description: Where in the log this was true. Follow $presence.STREAM after it. }
     Erasure:
       type: object
       description: The notice of an erase. It has its own place in the log, and either ids or through.
