@@ -39,11 +39,13 @@ func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
 	relay.WaitForMetric(notificationsGauge, 1)
 	trimThrough(t, relay, 1)
 	wantHistory(t, relay, "2\n4\n", "a")
+	wantRoster(t, wantOK(t, publisher, joinFrame("a", "ann", "1", "")), "a", "ann=null")
+	harness.AwaitSQL(t, appConn, "count(*) = 1 FROM gapless.presence")
 
 	for _, denied := range []plainRole{relayRole, app, stranger} {
 		conn := harness.Connect(t, denied.url)
 		for _, sql := range []string{
-			"SELECT FROM gapless.log", "SELECT FROM gapless.meta", "SELECT FROM gapless.outbox",
+			"SELECT FROM gapless.log", "SELECT FROM gapless.meta", "SELECT FROM gapless.outbox", "SELECT FROM gapless.sessions", "DELETE FROM gapless.presence",
 			"DELETE FROM gapless.log", "DELETE FROM gapless.events", "UPDATE gapless.events SET data = '0'", "UPDATE gapless.floor SET id = 0",
 			"INSERT INTO gapless.outbox (stream, data) VALUES ('a', 'bad')", "CREATE TABLE gapless.mine ()", "DROP TABLE gapless.log CASCADE",
 		} {
@@ -53,7 +55,7 @@ func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
 	}
 	for _, denied := range []plainRole{relayRole, stranger} {
 		conn := harness.Connect(t, denied.url)
-		for _, sql := range []string{"SELECT gapless.publish('a', '1')", "SELECT FROM gapless.events", "SELECT FROM gapless.rejected"} {
+		for _, sql := range []string{"SELECT gapless.publish('a', '1')", "SELECT FROM gapless.events", "SELECT FROM gapless.rejected", "SELECT FROM gapless.presence"} {
 			wantSQLError(t, conn, sql, "42501", "")
 		}
 	}
@@ -72,7 +74,7 @@ func TestEachRoleCanDoWhatItNeedsAndNoMore(t *testing.T) {
 			t.Errorf("the application's role may run gapless.%s", routine)
 		}
 	}
-	wantIDs(t, "the log", harness.Query[int64](t, app.url, "SELECT id FROM gapless.events ORDER BY id"), idRange(2, 3))
+	wantIDs(t, "the log", harness.Query[int64](t, app.url, "SELECT id FROM gapless.events ORDER BY id"), idRange(2, 4))
 }
 
 func TestMigrateUpRunsWhileRelaysServe(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-func TestRulesErasesAndReadsWorkThroughPgBouncerWithPlainRoles(t *testing.T) {
+func TestRulesErasesReadsAndPresenceWorkThroughPgBouncerWithPlainRoles(t *testing.T) {
 	t.Parallel()
 	direct := pgtest.NewDatabase(t)
 	ownerName, ownerURL := harness.NewRole(t, direct, "owner")
@@ -50,7 +50,7 @@ func TestRulesErasesAndReadsWorkThroughPgBouncerWithPlainRoles(t *testing.T) {
 	harness.AwaitSQL(t, sql, "array_agg(id ORDER BY id) = '{2,3,6}' AND (SELECT sum(events) FROM gapless.streams) = 3 FROM gapless.events")
 	run(relayRole, "status --json", `"events":3,`)
 
-	node.Restart() // so that it reads from the database
+	node.Restart("--notify-url", relayURL, "--presence-grace", "50ms") // so that it reads from the database
 	for query, says := range map[string]string{
 		"/v1/events?stream=room.*&after=0":                   string(protocol.CodeCursorExpired),
 		"/v1/events?stream=room.*&after=0&skip_removed=true": `"skipped":true`,
@@ -62,4 +62,17 @@ func TestRulesErasesAndReadsWorkThroughPgBouncerWithPlainRoles(t *testing.T) {
 		}
 	}
 	run(app, "retention unset room.*", "Removed the rule")
+
+	watcher, member := node.Client(), node.Client()
+	watcher.Follow(1, "$presence.chat")
+	member.Request(protocol.Frame{Type: protocol.TypeJoin, Stream: "chat", Member: "ann", Session: "1"})
+	if _, body := harness.Get(t, node.URL()+"/v1/presence?stream=chat"); !strings.Contains(body, `"member":"ann"`) {
+		t.Errorf("the roster is %s", body)
+	}
+	member.Cut()
+	for _, want := range []string{`"join"`, `"leave"`} {
+		if event := watcher.Expect(protocol.TypeEvent); !strings.Contains(string(event.Data), want) {
+			t.Errorf("got %s, want a %s", harness.Show(event), want)
+		}
+	}
 }

@@ -40,7 +40,7 @@ CREATE INDEX ON gapless.sessions (holder) WHERE leaves_at IS NULL;
 CREATE INDEX ON gapless.sessions (leaves_at) WHERE leaves_at IS NOT NULL;
 
 -- node is null once the holder is fenced. Its row goes when all its sessions are in their grace.
-CREATE TABLE gapless.holders (holder bigint PRIMARY KEY, node bigint);
+CREATE TABLE gapless.holders (holder bigint PRIMARY KEY, node bigint) WITH (vacuum_truncate = false);
 
 -- The number of each holder's latest call. A call inserts its row and deletes the one
 -- before, so a look from the top never meets what an old snapshot keeps.
@@ -194,9 +194,10 @@ END $$;
 
 -- presence_sweep fences the first of the dead holders, unless its node is back, and starts the grace of
 -- its sessions. It also ends the sessions whose grace was over by due_through, if that is not null.
+-- It soon gives up on a lock, since whatever holds that also keeps sessions from coming back.
 CREATE FUNCTION gapless.presence_sweep(
   dead bigint[], grace interval, due_after timestamptz, due_through timestamptz, OUT more boolean, OUT appended boolean)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
   most_dropped CONSTANT int := 2000;
