@@ -181,6 +181,14 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Module" }
 
+  /v1/presence.js:
+    get:
+      operationId: presenceModule
+      summary: The JavaScript module that keeps a stream's members
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Module" }
+
   /v1/tabs.js:
     get:
       operationId: tabsModule

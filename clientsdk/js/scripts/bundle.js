@@ -10,6 +10,7 @@ const client = {
     client: "src/index.ts",
     streams: "src/streams.ts",
     latest: "src/latest.ts",
+    presence: "src/presence.ts",
     tabs: "src/tabs.ts",
     shared: "src/shared.ts",
     worker: "src/worker.ts",

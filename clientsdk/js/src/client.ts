@@ -125,6 +125,13 @@ function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
     historyEvents: (patterns, options) => readEvents(requests, [patterns].flat(), options),
     refreshToken: ({ signal } = {}) => session.refreshToken(signal),
     close: () => session.end(),
-    [INTERNALS]: { submit: (...request) => requests.submit(...request), badRequest },
+    [INTERNALS]: {
+      submit: (...request) => requests.submit(...request),
+      badRequest,
+      extensions: session.extensions,
+      send: (frame) => session.connection?.send(frame),
+      nextNumber: () => session.nextRef(),
+      reconnectNow: () => session.skipBackoff(),
+    },
   };
 }

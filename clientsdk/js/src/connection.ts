@@ -80,13 +80,13 @@ export class Connection {
   /** Sends a frame, in one message with others of the same task. No timer is involved, as hidden tabs delay those. */
   send(frame: object | string): void {
     const text = typeof frame === "string" ? frame : JSON.stringify(frame);
-    if (this.#queuedLength + text.length > MESSAGE_TARGET) this.#flush();
+    if (this.#queuedLength + text.length > MESSAGE_TARGET) this.flush();
     this.#queuedLength += text.length;
     this.#sendQueue.push(text);
-    if (this.#sendQueue.length === 1) queueMicrotask(() => this.#flush());
+    if (this.#sendQueue.length === 1) queueMicrotask(() => this.flush());
   }
 
-  #flush(): void {
+  flush(): void {
     const out = this.#sendQueue;
     this.#sendQueue = [];
     this.#queuedLength = 0;

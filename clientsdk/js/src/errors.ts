@@ -38,3 +38,6 @@ export const unsupported = (feature: string) =>
 export const connectionFailed = (message: string) => new GaplessError("connection_failed", message);
 export const closed = () => new GaplessError("closed", "it was closed; open a new one");
 export const hasCode = (error: unknown, code: ErrorCode) => error instanceof GaplessError && error.code === code;
+
+/** For the other entry points. `hasCode` would not do, since the modules that a relay serves are bundled apart. */
+export const codeOf = (error: unknown) => (error as { code?: string } | undefined)?.code ?? "";

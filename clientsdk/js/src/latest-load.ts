@@ -1,11 +1,13 @@
 import { abort, onAbort } from "./abort.js";
 import type { Client, Patterns } from "./client.js";
+import { codeOf, GaplessError } from "./errors.js";
 import { LatestEvents, type Stale, type Unread } from "./latest-events.js";
 import type { Stateful } from "./status.js";
 import type { Subscription } from "./subscription.js";
-import { repairDelay } from "./timing.js";
-import type { AccessChange, Erasure, GaplessEvent } from "./types.js";
+import { now, repairDelay } from "./timing.js";
+import type { AccessChange, Cursor, Erasure, GaplessEvent } from "./types.js";
 import { sleep } from "./wait.js";
+import { parseCursor } from "./wire.js";
 
 /** How many streams or patterns one request reads. Their names fit in any relay's largest message. */
 const STREAMS_PER_READ = 1000;
@@ -13,9 +15,6 @@ const STREAMS_PER_READ = 1000;
 const RETRIED = ["unavailable", "too_many", "rate_limited", "cursor_expired", "cursor_invalid"];
 /** How many times a read may be forbidden, as one that races with a change of access is, before the view is degraded. */
 const QUIET_REFUSALS = 2;
-
-/** `instanceof` would not do, since the modules that a relay serves are bundled apart. */
-export const codeOf = (error: unknown) => (error as { code?: string } | undefined)?.code ?? "";
 
 type TakeAnswer<Data> = (asked: Stale | Unread, answer: AsyncIterable<GaplessEvent<Data>>) => Promise<void>;
 
@@ -33,8 +32,11 @@ export class Load<Data> {
   complete = false;
 
   readonly #lifetime = new AbortController();
+  readonly #began = now();
   #subscription: Subscription<Data> | undefined;
   #mending = false;
+  /** The loop waits, so it has not taken all that the subscription has received. */
+  #checkingSkip = false;
   /** Why the last read failed, if it is being retried. */
   #readFailure: Error | undefined;
 
@@ -51,7 +53,7 @@ export class Load<Data> {
     if (state === "closed") return { state: "repairing", cause: undefined }; // the view decides what follows
     if (state !== "live") return { state, cause };
     if (this.#readFailure) return { state: "degraded", cause: this.#readFailure };
-    return { state: this.held.needsReads ? "repairing" : "live", cause: undefined };
+    return { state: this.held.needsReads || this.#checkingSkip ? "repairing" : "live", cause: undefined };
   }
 
   /** Resolves if the client is closed, and otherwise throws why it cannot go on. */
@@ -66,7 +68,21 @@ export class Load<Data> {
       this.held.changeAccess(change);
       this.listener.accessChanged();
     };
-    const options = { latest: true, allowed: this.allowed, onErased, onAccess, signal };
+    // A loss of ephemeral events is reported at each resume.
+    let wasCutOff = false;
+    const onEphemeralLoss = () => {
+      wasCutOff = true;
+    };
+    const onSkipped = async (through: Cursor) => {
+      if (!wasCutOff || this.held.events.size === 0) return;
+      this.#checkingSkip = true;
+      if (!(await this.#predatesLoad(through, patterns))) {
+        throw new GaplessError("cursor_expired", "retention may have removed the notice of an erase");
+      }
+      this.#checkingSkip = false;
+      this.listener.changed();
+    };
+    const options = { latest: true, allowed: this.allowed, onErased, onAccess, onEphemeralLoss, onSkipped, signal };
     try {
       this.#subscription = await this.client.subscribe<Data>(patterns, options);
       this.#subscription.onState(() => this.listener.changed());
@@ -79,11 +95,22 @@ export class Load<Data> {
   }
 
   /**
+   * Whether a position is older than this load, as any notice of an event that it holds is not. The database's clock is
+   * at least at the head's time, which makes this one's clock needless.
+   */
+  async #predatesLoad(position: Cursor, patterns: Patterns): Promise<boolean> {
+    const head = await this.client.subscribe(patterns, { allowed: this.allowed, signal: this.#lifetime.signal });
+    head.close();
+    const [ts, headTs = 0] = [position, head.cursor].map((cursor) => parseCursor(cursor)?.ts);
+    return Boolean(ts && ts < headTs - (now() - this.#began) * 1000);
+  }
+
+  /**
    * Reads what is stale or unread, unless a replay is under way, whose later events may make that needless.
    * Call it from a task of its own: the loop has then taken all that the subscription has received.
    */
   mendIfLive(): void {
-    if (this.#subscription?.state !== "live" || this.#mending) return;
+    if (this.#subscription?.state !== "live" || this.#mending || this.#checkingSkip) return;
     if (this.held.needsReads) void this.#mend();
     else this.complete = true;
   }

@@ -1,7 +1,8 @@
 import { onAbort } from "./abort.js";
 import type { Client, Patterns } from "./client.js";
 import { isErasedBy } from "./erasure.js";
-import { codeOf, Load } from "./latest-load.js";
+import { codeOf } from "./errors.js";
+import { Load } from "./latest-load.js";
 import type { State } from "./status.js";
 import { now, repairDelay, STABLE_AFTER_MS, type Timer } from "./timing.js";
 import type { Erasure, GaplessEvent } from "./types.js";

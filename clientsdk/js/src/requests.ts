@@ -18,7 +18,7 @@ type Kind = "durable" | "repeatable" | "once" | "ephemeral" | "auth";
 interface Extras {
   signal?: AbortSignal | undefined;
   /** An event's data, as JSON. */
-  data?: string;
+  data?: string | undefined;
   /** A relay that does not list this is not sent the request. */
   feature?: string | undefined;
   /** What to send to such a relay instead. Without it, the request fails. */

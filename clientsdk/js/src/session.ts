@@ -3,6 +3,7 @@ import type { Address } from "./address.js";
 import type { Connection } from "./connection.js";
 import { type Dialed, Dialer } from "./dialer.js";
 import { badRequest, closed, connectionFailed, hasCode } from "./errors.js";
+import type { Extension } from "./internals.js";
 import { watchPage } from "./page.js";
 import { Requests } from "./requests.js";
 import { Status } from "./status.js";
@@ -31,6 +32,7 @@ export class Session extends Status implements Host {
   readonly requests: Requests;
   readonly subscriptions = new Set<SubscriptionState>();
   readonly routes = new Map<number, SubscriptionState>();
+  readonly extensions = new Set<Extension>();
   readonly stats: Stats = { events: 0, signals: 0, dropped: 0, overflows: 0, repairs: 0, reconnects: 0 };
 
   readonly #dialer: Dialer;
@@ -69,8 +71,12 @@ export class Session extends Status implements Host {
       }
       void this.#run(first);
     }
-    const wake = () => (this.connection ? this.connection.check() : this.#reconnectNow.abort());
+    const wake = () => (this.connection ? this.connection.check() : this.skipBackoff());
     watchPage(signal, wake, (why) => this.connection?.fail(connectionFailed(why)));
+  }
+
+  skipBackoff(): void {
+    this.#reconnectNow.abort();
   }
 
   #dial(): Promise<Dialed | Error> {
@@ -112,6 +118,7 @@ export class Session extends Status implements Host {
       for (const subscription of this.subscriptions) if (subscription.started) subscription.resume();
       this.requests.attach(connection, welcome);
       for (const subscription of this.subscriptions) subscription.sendDueRequest();
+      for (const extension of this.extensions) extension.onConnect?.();
       this.#stateDirty = true;
     });
     if (typeof this.#token === "function") {
@@ -140,7 +147,7 @@ export class Session extends Status implements Host {
 
   /** Waits for a connection, and skips the backoff if there is none. */
   async #connected(signal: AbortSignal | undefined): Promise<Connection> {
-    if (!this.connection || this.connection.ended.aborted) this.#reconnectNow.abort();
+    if (!this.connection || this.connection.ended.aborted) this.skipBackoff();
     for (;;) {
       throwIfAborted(signal);
       throwIfAborted(this.#lifetime.signal);
@@ -161,13 +168,15 @@ export class Session extends Status implements Host {
       if (connection.ended.aborted) return;
       if (isAnswer(frame)) {
         this.requests.answer(frame);
-      } else if ("sub" in frame) {
+      } else if ("sub" in frame && this.routes.has(frame.sub)) {
         const subscription = this.routes.get(frame.sub);
         subscription?.handle(frame, mixed ? JSON.stringify(frame).length : bytesEach);
         if (subscription && frame.type === "SYNC_REQUIRED") paused.push(subscription);
       } else if (frame.type === "HEARTBEAT") {
         // It came after all that the relay had sent, so a slow network does not pass for a silent replay.
         for (const subscription of this.subscriptions) subscription.checkTimeout();
+      } else {
+        for (const extension of this.extensions) extension.onFrame?.(frame);
       }
     }
     // Nothing in this message can be the answer to a SYNC, so none is sent before its end.
@@ -186,9 +195,11 @@ export class Session extends Status implements Host {
   end(cause?: Error): void {
     if (this.state === "closed") return;
     const failure = cause ?? closed();
+    for (const extension of this.extensions) extension.onClose?.();
+    if (this.extensions.size > 0) this.connection?.flush();
     this.connection = undefined;
     abort(this.#lifetime, failure);
-    this.#reconnectNow.abort();
+    this.skipBackoff();
     this.requests.end(failure);
     for (const subscription of this.subscriptions) subscription.end(cause);
     this.announce("closed", cause);

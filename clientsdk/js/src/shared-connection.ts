@@ -2,10 +2,14 @@ import { onAbort } from "./abort.js";
 import { CLOSE_TRY_AGAIN, CLOSE_UNAUTHORIZED } from "./close-codes.js";
 import { Connection } from "./connection.js";
 import { closed, hasCode } from "./errors.js";
+import { mayPass } from "./presence-requests.js";
+import { type Carrier, type SessionFields, SharedSessions } from "./shared-sessions.js";
+import { presenceDelay } from "./timing.js";
+import { claimsOf } from "./token.js";
 import { type Answer, type Frame, isAnswer } from "./wire.js";
 
 /** The fields of a client's frame that the worker reads. */
-export interface Request {
+export interface Request extends SessionFields {
   type: string;
   ref?: number;
   sub?: number;
@@ -22,6 +26,8 @@ export interface Tab {
   rejoin(reason: string): void;
 }
 
+const sessions = new SharedSessions();
+
 /**
  * One connection that several tabs use, each as if it were its own.
  *
@@ -29,7 +35,8 @@ export interface Tab {
  * So each tab keeps its own client, which repairs and resends, and this class only renumbers frames: each `ref` and
  * `sub` of a tab gets a number that is unique on the connection, and gets its own back in the relay's frames.
  */
-export class SharedConnection {
+export class SharedConnection implements Carrier {
+  readonly scope: string;
   readonly connection: Connection;
   /** The token that the relay accepted last. */
   #token: string | undefined;
@@ -42,10 +49,12 @@ export class SharedConnection {
   #batches = new Map<Tab, Frame[]>();
 
   constructor(url: string, token: string | undefined, heartbeatMs: number) {
+    this.scope = JSON.stringify([url, claimsOf(token)?.sub]);
     this.#token = token;
     this.connection = new Connection(WebSocket, url, token, heartbeatMs);
     this.connection.onFrames = (frames) => this.#distribute(frames);
     onAbort(this.connection.ended, (cause) => {
+      sessions.carrierGone(this);
       // Only the token in use was refused. A tab with another may still be accepted.
       for (const tab of [...this.#tabs.keys()]) {
         if (!hasCode(cause, "unauthorized")) tab.close(CLOSE_TRY_AGAIN, cause.message);
@@ -75,6 +84,7 @@ export class SharedConnection {
       this.#routes.delete(sub);
       this.connection.send({ type: "UNSUBSCRIBE", sub });
     }
+    sessions.tabGone(tab);
     this.#awaitingHeartbeat.delete(tab);
     this.#tabs.delete(tab);
     if (this.#tabs.size === 0) this.connection.fail(closed());
@@ -82,12 +92,20 @@ export class SharedConnection {
 
   forward(tab: Tab, frame: Request): void {
     const { ref, sub } = frame;
+    if (frame.type === "JOIN") sessions.join(this, tab, frame);
+    if (frame.type === "LEAVE") sessions.leave(this, frame);
     if (ref) this.#forwardRequest(tab, frame, (answer) => this.#queue(tab, { ...answer, ref }));
     else if (sub) this.#forwardBySub(tab, frame, sub);
     else if (frame.type === "HEARTBEAT") {
       this.#awaitingHeartbeat.add(tab);
       this.connection.send(frame);
     }
+  }
+
+  endSession(fields: SessionFields): void {
+    const ref = ++this.#lastNumber;
+    this.#pending.set(ref, (answer) => mayPass(answer) && setTimeout(() => this.endSession(fields), presenceDelay()));
+    this.connection.send({ type: "LEAVE", ref, ...fields });
   }
 
   #forwardRequest(tab: Tab, frame: Request, onAnswer: (answer: Answer) => void): void {

@@ -1,5 +1,5 @@
 import type { Client, Patterns } from "./client.js";
-import { INTERNALS, type Internals } from "./internals.js";
+import { internalsOf } from "./internals.js";
 import type { Answer } from "./wire.js";
 
 export interface EraseOptions {
@@ -34,12 +34,6 @@ export interface StreamList {
 }
 
 const feature = "removal";
-
-function internalsOf(client: Client): Internals {
-  const internals = (client as { [INTERNALS]?: Internals } | undefined)?.[INTERNALS];
-  if (internals) return internals;
-  throw new TypeError("the first argument is not a Gapless client of this version; pass what connect resolved with");
-}
 
 /** Erases one event, and resolves once that is in the log. It is sent again after a reconnect. */
 export async function erase(client: Client, stream: string, id: number, { signal }: EraseOptions = {}): Promise<void> {

@@ -17,6 +17,10 @@ export const MAX_RETRY_AFTER_MS = 600_000;
 export const MIN_REFRESH_MS = 250;
 /** A longer timer would overflow, and fire at once. */
 export const MAX_TIMER_MS = 0x7fff_ffff;
+/** How long a member may be missing from its own roster before it joins again. */
+export const REJOIN_DELAY_MS = 1_000;
+/** How long the shared worker keeps the presence of a tab that has gone. It is the relay's default grace. */
+export const SHARED_GRACE_MS = 10_000;
 const QUICK_TOKEN_RETRIES = 5;
 
 export type Timer = ReturnType<typeof setTimeout>;
@@ -32,6 +36,9 @@ export const reconnectDelay = (failures: number) => (failures ? backoff(4000, fa
 /** A revocation also refuses tokens signed later in the same second, so the first few are retried about twice a second. */
 export const refusedTokenDelay = (failures: number) =>
   failures < QUICK_TOKEN_RETRIES ? 400 + Math.random() * 200 : backoff(4000, failures - QUICK_TOKEN_RETRIES);
+
+/** Gives a member several tries within the relay's grace. */
+export const presenceDelay = () => 1000 + Math.random() * 1500;
 
 export const repairDelay = (failedRepairs: number) => backoff(500, failedRepairs - 1);
 /**

@@ -47,10 +47,16 @@ interface StreamListFields {
   next_stream?: string;
 }
 
+interface RosterFields {
+  members: { member: string; data: unknown; since: number }[];
+  more?: boolean;
+}
+
 export type Answer = { ref: number } & (
-  | ({ type: "OK"; duplicate?: boolean } & Position)
+  | ({ type: "OK"; duplicate?: boolean; member?: string } & Position)
   | ({ type: "PAGE" } & PageFields)
   | ({ type: "STREAM_LIST" } & StreamListFields)
+  | ({ type: "ROSTER" } & RosterFields & Position)
   | ({ type: "ERROR" } & Refusal)
 );
 
@@ -65,7 +71,8 @@ export type Delivery = { sub: number } & (
 
 export type Frame = Welcome | Answer | Delivery | { type: "HEARTBEAT" };
 
-export const isAnswer = (frame: Frame): frame is Answer => ["OK", "PAGE", "STREAM_LIST", "ERROR"].includes(frame.type);
+export const isAnswer = (frame: Frame): frame is Answer =>
+  ["OK", "PAGE", "STREAM_LIST", "ROSTER", "ERROR"].includes(frame.type);
 
 /** Checks the fields that move a cursor or reach the application. */
 export function isWellFormed(frame: Frame | null): boolean {

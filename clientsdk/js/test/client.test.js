@@ -24,7 +24,10 @@ test("the bundle under test is fresh, and the client is under 10 KB gzipped", ()
 });
 
 test("no name that the builds shorten is a member of a type that others see", () => {
-  const faces = "types wire client subscription errors internals port streams tabs latest-view".split(" ");
+  const faces =
+    "types wire client subscription errors internals port streams tabs latest-view presence-room presence-roster".split(
+      " ",
+    );
   for (const face of faces) {
     const source = readFileSync(new URL(`../src/${face}.ts`, import.meta.url), "utf8");
     const types = source.match(/^(export )?(interface .*?^}|type .*?;$(?!\n ))/gms)?.join("\n") ?? "";

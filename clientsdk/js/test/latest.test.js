@@ -31,6 +31,7 @@ async function setUp(t, features = ["removal", "state"], options = {}) {
     view,
     changes,
     next,
+    deliver,
     unsent: () => peer.frames.map(({ type }) => type),
     send: (...frames) => deliver(frames.map((frame) => ({ ...frame, sub }))),
     answer: ({ ref }, ...events) => deliver([{ type: "PAGE", ref, events, more: false, next: 1 }]),
@@ -275,3 +276,29 @@ test("a view ends when it or its client is closed, or if the relay does not offe
     assert.deepEqual([view.state, view.cause.code, unsent()], ["closed", "bad_request", []]);
   });
 });
+
+for (const [when, secondsBefore, reloads] of [
+  ["before its load began", 60, false],
+  ["while it was cut off", 0, true],
+]) {
+  test(`a view that resumes its first replay ${reloads ? "loads again" : "goes on"} if a skip is of events from ${when}`, async (t) => {
+    const { begin, send, next, deliver, shows, unsent } = await setUp(t);
+    const headTs = 1e15;
+    await begin();
+    await send(event("a", 1), { type: "SKIPPED", id: 2, ts: headTs }, event("b", 3));
+    assert.deepEqual(unsent(), [], "a skip in an unbroken replay hides no notice");
+    await send(closed("unavailable"));
+    const { sub } = await next("SUBSCRIBE");
+    const skipped = { type: "SKIPPED", id: 8, ts: headTs - secondsBefore * 1e6 };
+    await deliver([{ type: "SUBSCRIBED", id: 3 }, skipped, synced(9)].map((frame) => ({ ...frame, sub })));
+    shows("repairing", {});
+    await deliver([{ type: "SUBSCRIBED", sub: (await next("SUBSCRIBE")).sub, id: 9, ts: headTs }]);
+    await next("UNSUBSCRIBE");
+    if (reloads) {
+      await next("UNSUBSCRIBE");
+      await begin();
+      await send(event("b", 3), synced(9));
+    }
+    shows("live", reloads ? { b: 3 } : { a: 1, b: 3 });
+  });
+}

@@ -31,7 +31,7 @@ function setUp(t) {
     onConnect({ ports: [port] });
     post({ type: "open", url: `ws://relay.invalid/${t.name}`, lock: false });
     send({ type: "HELLO", token });
-    return { heard, send };
+    return { heard, send, close: () => post({ type: "close", code: 1000 }) };
   }
   return { ...world, openTab };
 }
@@ -88,3 +88,27 @@ for (const [where, claimsFor] of [
     assert.equal(relay.sockets, 2);
   });
 }
+
+test("a tab that has gone leaves after a grace, unless its session is back on any connection", async (t) => {
+  const { accept, openTab, pass } = setUp(t);
+  const tokenFor = (room) => tokenOf({ sub: "u", gapless: { subscribe: [room] } });
+  const join = (tab, session) => tab.send({ type: "JOIN", ref: 1, stream: "r", session });
+  const leavesAt = ({ frames }) => frames.filter(({ type }) => type === "LEAVE").map(({ session }) => session);
+  const tabs = ["stays", "killed", "back", "moved"].map((name) => [name, openTab(tokenFor("a"))]);
+  const { peer } = await accept();
+  await settle();
+  for (const [session, tab] of tabs) join(tab, session);
+  for (const [, tab] of tabs.slice(1)) tab.close();
+  const [back, moved] = [openTab(tokenFor("a")), openTab(tokenFor("b"))];
+  const { peer: other } = await accept();
+  await pass(9000);
+  join(back, "back");
+  join(moved, "moved");
+  assert.deepEqual(leavesAt(peer), []);
+  await pass(20_000);
+  assert.deepEqual([leavesAt(peer), leavesAt(other)], [["killed"], []]);
+
+  moved.close(); // its new connection ends with it, but the old one still has the session
+  await pass(10_000);
+  assert.deepEqual(leavesAt(peer), ["killed", "moved"]);
+});
