@@ -49,7 +49,7 @@ test-api: $(JS_PACKAGES) ## Check that no exported Go name or TypeScript declara
 test-package: $(JS_PACKAGES) ## Test the npm package as packed, and under Vite with React, Vue and Svelte
 	npm --prefix $(JS) run test:package
 
-test-examples: $(JS_PACKAGES) ## Run examples/agent and examples/dashboard in Chromium, by their READMEs
+test-examples: $(JS_PACKAGES) ## Run the agent, chat and dashboard examples in Chromium, by their READMEs
 	node --test --test-reporter=spec $(JS)/test/examples.test.js
 
 # Without the race detector, which multiplies the memory that these tests measure.
@@ -82,6 +82,7 @@ lint: $(JS_PACKAGES) lint-python ## Run Biome, tsc, ruff, mypy, go vet and golan
 	go vet ./...
 	$(GOLANGCI_LINT) run
 	cd integration/bench && go vet ./... && $(GOLANGCI_LINT) run
+	cd examples/chat && go vet ./... && $(GOLANGCI_LINT) run
 	cd examples/embed && go vet ./... && $(GOLANGCI_LINT) run
 
 lint-python: $(PYTHON_TOOLS)/ruff ## Run only ruff and mypy

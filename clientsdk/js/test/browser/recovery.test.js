@@ -1,14 +1,11 @@
 // How pages and programs come back from an outage, a revocation or a change of rights.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import {
   dev,
   gapless,
   newContext,
   nodeClient,
   openPage,
-  root,
   startRelay,
   startSite,
   test,
@@ -29,18 +26,6 @@ together("recovery", () => {
     await shows(page, "#problem", /cannot connect/);
     await page.click("#stall");
     await shows(page, "body", /Failed\. /);
-    await relay.start();
-    await shows(page, "#state", /live/);
-  });
-
-  test("the chat comes alive if it was opened while the relay was down", async (t) => {
-    const relay = await startRelay(t);
-    const read = (name) => readFileSync(join(root, "examples/chat", name), "utf8");
-    const script = read("chat.js").replace("http://127.0.0.1:7480", relay.url);
-    const site = await startSite(t, { "/": read("index.html"), "/chat.js": script });
-    await relay.stop("SIGKILL");
-    const page = await openPage(await newContext(t), `${site.url}/?room=${uniqueStream()}`);
-    await shows(page, "#state", /: /);
     await relay.start();
     await shows(page, "#state", /live/);
   });

@@ -17,7 +17,7 @@ import {
 import { consoleContext, openConsole, shownIds } from "./console.js";
 import { assertSeen, follow, publishMany } from "./follower.js";
 
-const read = (path) => readFileSync(`${root}/${path}`, "utf8");
+const _read = (path) => readFileSync(`${root}/${path}`, "utf8");
 
 /** Like the worker of v0.1.0, it announces no features. It serves nobody, so a tab that trusts it never connects. */
 const OLD_WORKER = `onconnect = ({ ports: [port] }) => {
@@ -63,23 +63,13 @@ together("erasing", () => {
     for (const tab of tabs) await until("the notice", () => tab.evaluate((id) => window.erased.includes(id), ids[0]));
   });
 
-  test("the console and the chat drop what is erased", async (t) => {
-    const [client, room] = [await nodeClient(t), uniqueStream()];
-    const stream = `chat.${room}`;
-    const site = await startSite(t, {
-      "/": read("examples/chat/index.html"),
-      "/chat.js": read("examples/chat/chat.js").replace("http://127.0.0.1:7480", dev.url),
-    });
-    const [first] = await Promise.all(["one", "two"].map((text) => client.publish(stream, { name: "A", text })));
-    const chat = await openPage(await newContext(t), `${site.url}/?room=${room}`);
+  test("the console drops what is erased", async (t) => {
+    const [client, stream] = [await nodeClient(t), uniqueStream()];
+    const [first] = await Promise.all(["one", "two"].map((text) => client.publish(stream, text)));
     const log = await openConsole(await consoleContext(t, dev.url), dev.url, stream);
-    const bothShow = (text, rows) =>
-      until(
-        `"${text}"`,
-        async () => (await chat.textContent("#messages")) === text && (await shownIds(log)).length === rows,
-      );
-    await bothShow("A: oneA: two", 2);
+    const showsRows = (count) => until(`${count} rows`, async () => (await shownIds(log)).length === count);
+    await showsRows(2);
     await erase(client, stream, first.id);
-    await bothShow("A: two", 1);
+    await showsRows(1);
   });
 });

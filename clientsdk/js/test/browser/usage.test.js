@@ -1,21 +1,10 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import {
-  dev,
-  newContext,
-  nodeClient,
-  openPage,
-  root,
-  startSite,
-  test,
-  together,
-  uniqueStream,
-  until,
-} from "../harness/index.js";
+import { dev, nodeClient, root, test, together, uniqueStream, until } from "../harness/index.js";
 import { publishMany } from "./follower.js";
 
-const read = (path) => readFileSync(join(root, path), "utf8");
+const _read = (path) => readFileSync(join(root, path), "utf8");
 
 async function collect(events, count = Infinity) {
   const ids = [];
@@ -24,29 +13,6 @@ async function collect(events, count = Infinity) {
 }
 
 together("using the client", () => {
-  test("the chat example shows typing, then the message as text, and history to a newcomer", async (t) => {
-    const site = await startSite(t, {
-      "/": read("examples/chat/index.html"),
-      "/chat.js": read("examples/chat/chat.js").replace("http://127.0.0.1:7480", dev.url),
-    });
-    const [context, url] = [await newContext(t), `${site.url}/?room=${uniqueStream()}`];
-    const [writer, reader] = await Promise.all([openPage(context, url), openPage(context, url)]);
-    const shows = (page, selector, text) => until(`"${text}"`, async () => (await page.textContent(selector)) === text);
-    await Promise.all([shows(writer, "#state", "live"), shows(reader, "#state", "live")]);
-
-    await writer.fill("#name", "A");
-    await until("the typing indicator", async () => {
-      await writer.fill("#text", "<i>hi</i>");
-      return (await reader.textContent("#typing")) === "A is typing…";
-    });
-    assert.equal(await writer.textContent("#typing"), "");
-    await writer.press("#text", "Enter");
-    await shows(reader, "#messages", "A: <i>hi</i>");
-    await shows(reader, "#typing", "");
-    await writer.reload();
-    await shows(writer, "#messages", "A: <i>hi</i>");
-  });
-
   test("history pages both ways, and a small buffer and a saved cursor lose nothing", async (t) => {
     const [client, stream] = [await nodeClient(t, dev.url, { bufferBytes: 10_000 }), uniqueStream()];
     const subscription = await client.subscribe(stream);
