@@ -51,7 +51,7 @@ func stateReporter(logf func(format string, args ...any)) func(clientsdk.State, 
 	}
 }
 
-// timeoutFlag bounds each request of pub and history. The client itself retries for ever.
+// timeoutFlag bounds each request of pub, history and members. The client itself retries for ever.
 type timeoutFlag struct {
 	Timeout duration `default:"1m" help:"How long to wait for one answer, across reconnects. 0 waits for ever."`
 }

@@ -36,7 +36,7 @@ func (c *grantsCmd) Run(ctx context.Context) error {
 	printPage := func(page []grant) (err error) {
 		var text bytes.Buffer
 		if c.JSON {
-			err = writeGrantsAsJSON(&text, page)
+			err = writeJSONLines(&text, page)
 		} else {
 			err = writeGrantTable(&text, header, page)
 		}
@@ -68,18 +68,21 @@ func (c *grantsCmd) Run(ctx context.Context) error {
 // controlsLeftByJSON matches the control characters that encoding/json does not escape.
 var controlsLeftByJSON = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
 
-func writeGrantsAsJSON(w io.Writer, page []grant) error {
+func writeJSONLines[Row any](w io.Writer, page []Row) error {
 	var lines strings.Builder
 	encoder := json.NewEncoder(&lines)
 	encoder.SetEscapeHTML(false)
-	for _, g := range page {
-		if err := encoder.Encode(g); err != nil {
+	for _, row := range page {
+		if err := encoder.Encode(row); err != nil {
 			return err
 		}
 	}
-	escape := func(control string) string { return fmt.Sprintf(`\u%04x`, []rune(control)[0]) }
-	_, err := io.WriteString(w, controlsLeftByJSON.ReplaceAllStringFunc(lines.String(), escape))
+	_, err := io.WriteString(w, escapeControls(lines.String()))
 	return err
+}
+
+func escapeControls(jsonText string) string {
+	return controlsLeftByJSON.ReplaceAllStringFunc(jsonText, func(control string) string { return fmt.Sprintf(`\u%04x`, []rune(control)[0]) })
 }
 
 // writeGrantTable aligns the columns within one page.
