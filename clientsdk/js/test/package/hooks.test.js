@@ -19,7 +19,8 @@ import { example, fixture, newProject } from "./project.js";
 import { pageFor } from "./vite.js";
 
 const orders = example("docs/frameworks.md", "jsx", dev.url, 1);
-const resolveDir = newProject(["react", "react-dom"], { "Orders.jsx": orders });
+const online = example("docs/frameworks.md", "jsx", dev.url, 2);
+const resolveDir = newProject(["react", "react-dom"], { "Orders.jsx": orders, "Online.jsx": online });
 
 async function setUp(t, app = "hooks.js") {
   const stdin = { contents: fixture(app), resolveDir };
@@ -94,6 +95,43 @@ describe("the React hooks", () => {
     await returns({ [b]: "again" });
     await show({ patterns: null });
     await returns({}, "closed", false);
+  });
+
+  test("join once, update for other data, and leave with their component", async (t) => {
+    const [{ page, show, stream, publisher }, relay] = await Promise.all([
+      setUp(t, "presence.js"),
+      startRelay(t, { auth: true }),
+    ]);
+    const other = uniqueStream();
+    const tokenOn = (stream) => tokenFor("u", `--subscribe=${stream}`, `--presence=${stream}`);
+    const returns = (members, state = "live", ready = true) =>
+      eventually(() => page.evaluate(() => window.returned), { members, state, ready });
+    const changes = async () => (await publisher.history(`$presence.${stream}`)).events.map(({ data }) => data.type);
+    // The client is there before the component, whose two effects therefore both have one.
+    await show({ address: relay.url, token: await tokenOn(stream), stream, data: { n: 1 } });
+    await eventually(() => relay.metric("gapless_connections"), 1);
+    await show({ mounted: true });
+    await returns({ u: { n: 1 } });
+    const map = await page.evaluateHandle(() => window.map);
+    await show();
+    assert.ok(await map.evaluate((map) => map === window.map), "an effect that depends on it would never rest");
+    await show({ data: { n: 2 } });
+    await returns({ u: { n: 2 } });
+    assert.ok(await map.evaluate((map) => map !== window.map), "a memo that depends on it would be stale");
+    assert.ok(await map.evaluate((map) => map.get("u") === window.map.get("u")), "it was copied");
+    await show({ data: "x".repeat(5000) });
+    await returns({ u: { n: 2 } }, "live: too_large");
+    await show({ mounted: false });
+    await eventually(changes, ["join", "update", "leave"]);
+
+    await show({ mounted: true, stream: other, data: 3 });
+    await returns({}, "closed: forbidden", false);
+    await show({ stream: null });
+    await returns({}, "closed", false);
+    await show({ stream: other, token: await tokenOn(other) });
+    await returns({ u: 3 });
+    await show({ online: true });
+    await eventually(() => page.textContent("main"), "Zoë");
   });
 
   test("draw the docs' list of orders", async (t) => {
