@@ -54,6 +54,9 @@ func (a grantArguments) grant(rights rightList) (grant, error) {
 	if _, err := protocol.ParsePatterns(g.Pattern); err != nil {
 		return g, usagef("%s", protocol.AsError(err).Message)
 	}
+	if protocol.IsReserved(g.Pattern) {
+		return g, usagef("no grant can name %q; whoever may read a stream may read its presence, so grant that stream", g.Pattern)
+	}
 	if slices.ContainsFunc(strings.Split(g.Pattern, "."), func(segment string) bool { return segment != "{sub}" && strings.Contains(segment, "{sub}") }) {
 		return g, usagef("bad pattern %q; {sub} must be a whole segment, as in user.{sub}.*", g.Pattern)
 	}
