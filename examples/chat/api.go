@@ -81,7 +81,7 @@ func (a app) query(refusal, sql string) http.HandlerFunc {
 			http.Error(w, "Sign in first.", http.StatusUnauthorized)
 			return
 		}
-		var value string
+		var value any
 		if err == nil {
 			id, _ := strconv.ParseInt(r.PathValue("id"), 10, 64) // no event has the id 0
 			args := pgx.NamedArgs{"me": user.Subject, "name": nameIn(r), "room": r.PathValue("room"), "id": id}
@@ -100,7 +100,7 @@ func nameIn(r *http.Request) string {
 	return validName.FindString(strings.TrimSpace(r.FormValue("name")))
 }
 
-func answer(w http.ResponseWriter, value string, err error) {
+func answer(w http.ResponseWriter, value any, err error) {
 	if err != nil {
 		log.Print(err)
 		http.Error(w, "That did not work. Try again.", http.StatusServiceUnavailable)

@@ -26,14 +26,14 @@ export async function openMessages(client, me, stream, signal, setTyping) {
   pending.replaceChildren(...[...unconfirmed.keys()].filter((line) => unconfirmed.get(line) === stream));
   earlier.hidden = true;
 
-  // The client keeps a publish through an outage, and it is stored once. The nonce pairs it with its event.
+  // The client keeps a publish through an outage, and it is stored once. The sendId pairs it with its event.
   onSubmit($("#send"), ({ text }) => {
-    const nonce = Math.random();
-    const waiting = Object.assign(line(me, "Sending…", text), { nonce });
+    const sendId = Math.random();
+    const waiting = Object.assign(line(me, "Sending…", text), { sendId });
     unconfirmed.set(waiting, stream);
     pending.append(waiting);
     scroller.scrollTop = scroller.scrollHeight;
-    client.publish(stream, { text, nonce }).then(
+    client.publish(stream, { text, sendId }).then(
       () => unconfirmed.delete(waiting),
       (error) => {
         waiting.querySelector("small").textContent = "Not sent";
@@ -68,7 +68,7 @@ export async function openMessages(client, me, stream, signal, setTyping) {
     if (isEphemeral) continue;
     // Someone who has scrolled up to read stays where they are.
     const wasAtBottom = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 20;
-    if (event.from === me) [...pending.children].find(({ nonce }) => nonce === event.data?.nonce)?.remove();
+    if (event.from === me) [...pending.children].find(({ sendId }) => sendId === event.data?.sendId)?.remove();
     messages.append(lineOf(event, me));
     oldest ??= event.id;
     if (++count === PAGE) earlier.hidden = false;

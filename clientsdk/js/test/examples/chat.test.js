@@ -38,8 +38,10 @@ const shows = (page, selector, ...texts) =>
 
 test("the chat example", async (t) => {
   const chat = await startChat(t);
+  const failures = [];
   async function signIn(name) {
     const page = await openPage(await newContext(t), chat.url);
+    page.on("response", (r) => r.url().includes("/api/") && r.status() >= 500 && failures.push(r.url()));
     page.on("dialog", (dialog) => dialog.accept());
     await enter(page, "#sign-in", name);
     await page.waitForSelector("#chat");
@@ -140,7 +142,7 @@ test("the chat example", async (t) => {
     await shows(ann, "#members span", "ann");
     await shows(ann, "#messages b:not(:text-is('ann'))");
     const traces =
-      "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%' AND stream <> '$access'";
+      "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%'";
     await until("the erasure", async () => (await chat.sql(traces)) === "0");
   });
 
@@ -152,4 +154,5 @@ test("the chat example", async (t) => {
     await ann.click("#sign-out");
     await ann.waitForSelector("#sign-in");
   });
+  assert.deepEqual(failures, []);
 });
