@@ -117,7 +117,7 @@ type Frame struct {
 	Added, Removed []string // ACCESS
 	Reset          bool     // ACCESS
 
-	Session, Member string  // JOIN, LEAVE; Member also in a JOIN's OK
+	Session, Member string  // JOIN, LEAVE; Member also in their OK
 	AfterMember     string  // MEMBERS
 	Roster          *Roster // ROSTER: members, count, more, id and ts
 }

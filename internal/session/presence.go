@@ -90,8 +90,11 @@ func (s *Session) Leave(ctx context.Context, f *protocol.Frame, done func(error)
 	return s.presence.Leave(key, done)
 }
 
+// MemberIn returns whom a JOIN or a LEAVE is about. A client that signed in by a cookie has no other way to know.
+func (s *Session) MemberIn(f *protocol.Frame) string { return cmp.Or(s.subject.name, f.Member) }
+
 func (s *Session) presenceKey(f *protocol.Frame) (presence.Key, error) {
-	key := presence.Key{Stream: f.Stream, Member: cmp.Or(s.subject.name, f.Member), Session: f.Session}
+	key := presence.Key{Stream: f.Stream, Member: s.MemberIn(f), Session: f.Session}
 	if err := cmp.Or(protocol.CheckStream(f.Stream), s.checkUpgraded("presence")); err != nil {
 		return key, err
 	}

@@ -5,12 +5,12 @@ import "github.com/gapless-relay/gapless/protocol"
 // changePresence accepts a JOIN or a LEAVE. It counts as a publish in flight, so that reads
 // wait for it. Its refusal leaves the connection open, since it has no order to keep.
 func (c *conn) changePresence(f *protocol.Frame) (err error) {
-	ref, dataBytes := f.Ref, len(f.Data)
+	ref, member, dataBytes := f.Ref, c.session.MemberIn(f), len(f.Data)
 	if !c.replies.beginPublish(dataBytes) {
 		return nil // it is closing, and the client sends this again
 	}
 	done := func(err error) {
-		answer := &protocol.Frame{Type: protocol.TypeOK, Ref: ref}
+		answer := &protocol.Frame{Type: protocol.TypeOK, Ref: ref, Member: member}
 		if err != nil {
 			answer = refusal(ref, err)
 		}
