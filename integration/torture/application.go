@@ -30,11 +30,11 @@ func (r *round) runApplication(ctx context.Context) {
 }
 
 // inspect keeps a fault in place until the application has committed under it and,
-// unless the harness itself holds a snapshot, until dead rows have been removed.
+// unless it is brief or the harness itself holds a snapshot, until dead rows have been removed.
 // If either never happens, the checker says so.
 func (r *round) inspect(ctx context.Context, in inspection) {
 	in.From = r.now()
-	if !in.HarnessHoldsSnapshot {
+	if !in.HarnessHoldsSnapshot && !in.Brief {
 		in.BytesAfterVacuum = r.vacuum(ctx)
 		r.summary.noteVacuum(r.now() - in.From)
 	}

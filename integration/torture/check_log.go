@@ -53,7 +53,7 @@ func (h *history) checkTable() error {
 	for _, r := range h.after(h.Floor) {
 		// checkRetained judges what was deleted or erased.
 		_, deleted := h.Deletions[r.ID]
-		if kept[r.ID] != r.event && !deleted && !r.Notice && !r.reserved() && !h.erasedBy(r.event, math.MaxInt64) {
+		if kept[r.ID] != r.event && !deleted && !r.Notice && r.Stream != accessStream && !h.erasedBy(r.event, math.MaxInt64) {
 			return breach("an event that was once visible is not in the final table", r, kept[r.ID])
 		}
 	}

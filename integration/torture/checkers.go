@@ -32,6 +32,9 @@ var promises = []struct {
 	{"NoLoss", checkNoLoss},
 	{"Told", checkTold},
 	{"Forbidden", checkForbidden},
+	{"Alternating", checkAlternating},
+	{"Rosters", checkRosters},
+	{"Converged", checkConverged},
 }
 
 // judge returns the breaches by the name of the promise.

@@ -19,7 +19,8 @@ func (r *round) lockLog(ctx context.Context, dice *rand.Rand) {
 	r.lock(ctx, dice, "gapless.log", accessExclusive, between(dice, 11*time.Second, 15*time.Second))
 }
 
-// lockLogAgainstWrites takes the lock of CREATE INDEX. The appends that wait for it hold snapshots.
+// lockLogAgainstWrites takes the lock of CREATE INDEX. The appends that wait for it hold snapshots,
+// so vacuum can take half a minute, in which nothing is stored. A short run does not wait for that.
 func (r *round) lockLogAgainstWrites(ctx context.Context, dice *rand.Rand) {
 	r.lock(ctx, dice, "gapless.log", "SHARE", between(dice, time.Second, 3*time.Second))
 }
@@ -48,7 +49,8 @@ func (r *round) lock(ctx context.Context, dice *rand.Rand, table, mode string, l
 	_, err := conn.Exec(ctx, "BEGIN; "+statement)
 	r.db.must(err)
 	sleep(ctx, length)
-	r.inspect(ctx, inspection{Fault: statement, HarnessHoldsSnapshot: mode == accessExclusive, Backends: r.countBackends(ctx, n)})
+	holdsSnapshot := mode == accessExclusive
+	r.inspect(ctx, inspection{Fault: statement, HarnessHoldsSnapshot: holdsSnapshot, Brief: r.short && !holdsSnapshot, Backends: r.countBackends(ctx, n)})
 }
 
 // countBackends returns the least of several counts, since a backend lingers for a moment after its connection.

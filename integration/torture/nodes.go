@@ -39,7 +39,8 @@ type node struct {
 func startNode(t testing.TB, number int, back route) *node {
 	n := &node{number: number, back: back}
 	n.relay = harness.StartRelay(t, back.url+"&application_name="+n.applicationName(), "--jwt-secret", harness.Secret, "--send-buffer", strconv.Itoa(sendBuffer),
-		"--stored-grants", "--synced-interval", "2s", "--drain", "1s", "--log-level", "error", "--retention", nodeRetention.String())
+		"--stored-grants", "--synced-interval", "2s", "--drain", "1s", "--log-level", "error", "--retention", nodeRetention.String(),
+		"--presence-grace", presenceGrace.String())
 	n.front = harness.NewProxy(t, n.relay.Addr)
 	return n
 }

@@ -51,7 +51,8 @@ type history struct {
 	Transactions []transaction
 	Inspections  []inspection
 
-	Access accessRecord
+	Access   accessRecord
+	Presence presenceRecord
 }
 
 // An event stands for its data by a checksum, and by the serial of its publish. A notice has no serial.
@@ -62,6 +63,9 @@ type event struct {
 	Sum           uint32
 	Notice, Final bool
 }
+
+// reserved reports whether the relay wrote it, and no publisher.
+func (e event) reserved() bool { return strings.HasPrefix(e.Stream, "$") }
 
 func digest(e protocol.Event) event {
 	digits, _, _ := bytes.Cut(bytes.TrimPrefix(e.Data, []byte(`{"n":`)), []byte(","))
@@ -132,7 +136,7 @@ func (s *subscriber) matches(stream string) bool {
 // matchesPattern is written apart from the product's matcher, which is on trial.
 func matchesPattern(pattern, stream string) bool {
 	prefix, wild := strings.CutSuffix(pattern, "*")
-	return pattern == stream || wild && strings.HasPrefix(stream, prefix) && stream != accessStream
+	return pattern == stream || wild && strings.HasPrefix(stream, prefix) && (prefix != "" || !strings.HasPrefix(stream, "$"))
 }
 
 // A watch is one subscription: on one connection, or on as many as an SDK needed.
@@ -225,6 +229,8 @@ type inspection struct {
 	span
 	Fault                string
 	HarnessHoldsSnapshot bool
+	// Brief is set if the fault was not kept until a vacuum had worked.
+	Brief bool
 	// BytesAfterVacuum is the size of a table that has only dead rows.
 	BytesAfterVacuum int64
 	// Backends are those of one node, if they were counted.
@@ -285,7 +291,7 @@ func newHistory(base protocol.Cursor) *history {
 // its head. It knows of the publishes and erases that a delayed attempt may yet carry out.
 func (h *history) next() *history {
 	next, stored := newHistory(h.head()), h.stored()
-	next.Access = h.Access.next()
+	next.Access, next.Presence = h.Access.next(), h.Presence.next()
 	for _, e := range h.Erases {
 		if carried := e.Sent == 0; !carried && !e.Confirmed {
 			next.Erases = append(next.Erases, &erase{ID: e.ID, Stream: e.Stream, Sender: e.Sender})

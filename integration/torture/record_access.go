@@ -9,8 +9,6 @@ import (
 // accessStream is where the log says each change of a grant. Its rows take ids, and no reader is sent one.
 const accessStream = "$access"
 
-func (e event) reserved() bool { return e.Stream == accessStream }
-
 // A grant names a stored one. An empty Subject is every subject.
 type grant struct{ Subject, Pattern string }
 

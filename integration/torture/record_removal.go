@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
@@ -38,7 +39,8 @@ type erase struct {
 }
 
 func (e *erase) matches(r event) bool {
-	return (e.ID == 0 || e.ID == r.ID) && (e.Stream == "" || e.Stream == r.Stream) && (e.Sender == "" || e.Sender == r.From)
+	stream := strings.TrimPrefix(r.Stream, presencePrefix) // a stream's presence events go with it
+	return (e.ID == 0 || e.ID == r.ID) && (e.Stream == "" || e.Stream == stream) && (e.Sender == "" || e.Sender == r.From)
 }
 
 // A rule is a retention rule that removes something.

@@ -44,6 +44,8 @@ type run struct {
 	application, observer route
 	client                *http.Client
 	script                string
+	// short is set if it has less than two full rounds.
+	short bool
 
 	servers, links, tokens, removals lane
 	serials                          atomic.Int64
@@ -57,6 +59,7 @@ func Run(t testing.TB, seed uint64, length time.Duration) {
 	}
 	fmt.Printf("seed %d, %v under faults\n", seed, length)
 	r, began := newRun(t, seed), time.Now()
+	r.short = length < 2*longestRound
 	defer func() {
 		fmt.Printf("\nseed %d, after %v:\n%v", seed, time.Since(began).Round(time.Second), r.summary)
 		if t.Failed() {

@@ -54,6 +54,8 @@ var roles = []role{
 	{subscriber{Name: "bare-crowd", Patterns: []string{"a.0"}}, (*follower).followSocket, time.Hour, 5},
 	{subscriber{Name: "bare-slow", Patterns: []string{"*"}, Slow: true}, (*follower).followSocket, time.Hour, 1},
 	{subscriber{Name: "bare-rare", Patterns: []string{rareStream}}, (*follower).followSocket, time.Hour, 1},
+	{subscriber{Name: "sync-presence", Patterns: []string{"*", presencePrefix + "*"}, Removal: true, Syncs: true}, (*follower).followSocket, time.Hour, 1},
+	{subscriber{Name: "sse-presence", Patterns: []string{"b.0", presencePrefix + hallPattern}}, (*follower).followSSE, shortLife, 1},
 	{subscriber{Name: "sse", Patterns: []string{"b.*"}}, (*follower).followSSE, shortLife, 1},
 	{subscriber{Name: "sse-slow", Patterns: []string{"a.*", "b.*"}, Removal: true, Slow: true}, (*follower).followSSE, time.Hour, 1},
 }
@@ -78,7 +80,14 @@ func (r *round) subscribe(ctx context.Context, role role, dice *rand.Rand) {
 	}
 }
 
-func (f *follower) newToken() string { return f.token(f.Name, f.life, f.Patterns...) }
+// newToken names no presence stream, since the right to read one is that to read its stream.
+func (f *follower) newToken() string {
+	var patterns []string
+	for _, pattern := range f.Patterns {
+		patterns = append(patterns, strings.TrimPrefix(pattern, presencePrefix))
+	}
+	return f.token(f.Name, f.life, patterns...)
+}
 
 // begin records the start of a subscription.
 func (f *follower) begin(node *int) *watch {

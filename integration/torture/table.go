@@ -3,6 +3,7 @@ package torture
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,7 +52,11 @@ func (r *round) extendLog(ctx context.Context, conn *pgx.Conn) error {
 				n := notice{protocol.Erasure{ID: e.ID, TS: e.TS, Stream: e.Stream}, next.Stored}
 				err = json.Unmarshal(e.Data, &n.Erasure)
 				next.event, h.Notices[e.Stream] = digestNotice(n.Erasure), append(h.Notices[e.Stream], n)
-			} else if next.reserved() {
+			} else if strings.HasPrefix(e.Stream, presencePrefix) {
+				var m move
+				m, err = parseMove(next.event, e.Data)
+				h.Presence.Moves = append(h.Presence.Moves, m)
+			} else if e.Stream == accessStream {
 				a := announcement{ID: e.ID}
 				err = json.Unmarshal(e.Data, &a)
 				h.Access.Announcements = append(h.Access.Announcements, a)

@@ -93,6 +93,14 @@ func (s *socket) read(ctx context.Context) (protocol.Frame, error) {
 	return frame, nil
 }
 
+// ask sends a request, and returns the frame with its ref.
+func (s *socket) ask(ctx context.Context, request protocol.Frame) (answer protocol.Frame, err error) {
+	for err = s.send(ctx, request); err == nil && answer.Ref != request.Ref; {
+		answer, err = s.read(ctx)
+	}
+	return answer, err
+}
+
 // noteFrame records a frame of a subscription, and returns its note.
 func (r *recorder) noteFrame(w *watch, f protocol.Frame, writtenAfter moment) (n note) {
 	switch f.Type {
