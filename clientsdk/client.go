@@ -35,7 +35,7 @@ type Client struct {
 	nodes []*node
 
 	// mu is never held during I/O or a callback. It also guards parts of each
-	// connection, request and subscription.
+	// connection, request, subscription and worker.
 	mu sync.Mutex
 	// Guarded by mu.
 	conn          *connection   // nil between connections
@@ -48,6 +48,7 @@ type Client struct {
 	requestBytes  int
 	subscriptions map[*Subscription]struct{}
 	presences     map[*Presence]struct{} // those that have asked to join
+	workers       map[*worker]struct{}
 	state         State
 	stateDirty    bool          // state must be computed again
 	pendingStates []stateChange // not yet passed to OnState
@@ -85,6 +86,7 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 		requests:      map[int64]*request{},
 		subscriptions: map[*Subscription]struct{}{},
 		presences:     map[*Presence]struct{}{},
+		workers:       map[*worker]struct{}{},
 	}
 	var conn *connection
 	if !resolved.KeepTrying {
@@ -98,8 +100,8 @@ func Dial(ctx context.Context, address string, options *Options) (*Client, error
 	return c, nil
 }
 
-// Close leaves every presence, and ends the connection and every subscription. Unanswered publishes fail
-// with [ErrClosed] and may or may not be stored, so wait for them first.
+// Close leaves every presence, and ends the connection and every subscription and worker.
+// Unanswered publishes fail with [ErrClosed] and may or may not be stored, so wait for them first.
 // It can be called again, and always returns nil.
 func (c *Client) Close() error {
 	c.leaveAll()
@@ -176,6 +178,9 @@ func (c *Client) attach(conn *connection) {
 	for s := range c.subscriptions {
 		s.sendDueRequestLocked()
 	}
+	for w := range c.workers {
+		w.sendConsumeLocked()
+	}
 	c.roomFreed.Notify()
 }
 
@@ -195,6 +200,9 @@ func (c *Client) detach(cause error) {
 	for s := range c.subscriptions {
 		s.disconnectLocked()
 	}
+	for w := range c.workers {
+		w.interruptLocked(cause)
+	}
 	c.setStateLocked(Connecting, cause)
 }
 
@@ -213,6 +221,9 @@ func (c *Client) end(err error) {
 	}
 	for s := range c.subscriptions {
 		s.endLocked(err)
+	}
+	for w := range c.workers {
+		w.endLocked(err)
 	}
 	if errors.Is(err, ErrClosed) {
 		err = nil

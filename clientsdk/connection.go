@@ -34,7 +34,10 @@ type connection struct {
 	// refreshes takes requests to replace the token now, each a channel for the outcome.
 	refreshes chan chan<- error
 
-	// Owned by readLoop. heartbeatLoop also reads lastRead.
+	// fail ends the connection. It is set by serve, before any frame is read.
+	fail context.CancelCauseFunc
+
+	// Owned by readLoop. Others also read lastRead.
 	message   bytes.Buffer
 	lastError *Error       // an ERROR that answered no request
 	lastRead  atomic.Int64 // when bytes last came, as time since opened
@@ -42,6 +45,8 @@ type connection struct {
 	// Guarded by the client's mu.
 	sendQueue  []outgoing
 	routes     map[int64]*Subscription
+	workers    map[int64]*worker
+	acksDue    bool // some worker may have acknowledgements to send
 	auth       *request
 	refreshErr error
 	// lastReplayActivity is when any subscription that was not live last got a frame, or was retried.
@@ -54,7 +59,10 @@ type outgoing struct {
 }
 
 func newConnection() *connection {
-	return &connection{opened: time.Now(), queued: notify.New(), refreshes: make(chan chan<- error), routes: map[int64]*Subscription{}}
+	return &connection{
+		opened: time.Now(), queued: notify.New(), refreshes: make(chan chan<- error),
+		routes: map[int64]*Subscription{}, workers: map[int64]*worker{},
+	}
 }
 
 // offers reports whether the relay listed a feature in WELCOME.
@@ -77,11 +85,12 @@ func (conn *connection) enqueueLocked(o outgoing) {
 func (c *Client) serve(client context.Context, conn *connection) error {
 	// Ending a read's context closes the socket abruptly, so a stopping client sends a close frame first.
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(client))
-	var workers sync.WaitGroup
-	workers.Go(func() { fail(c.writeLoop(ctx, conn)) })
-	workers.Go(func() { fail(c.heartbeatLoop(ctx, conn)) })
-	workers.Go(func() { c.refreshLoop(ctx, conn) })
-	workers.Go(func() {
+	conn.fail = fail
+	var loops sync.WaitGroup
+	loops.Go(func() { fail(c.writeLoop(ctx, conn)) })
+	loops.Go(func() { fail(c.heartbeatLoop(ctx, conn)) })
+	loops.Go(func() { c.refreshLoop(ctx, conn) })
+	loops.Go(func() {
 		select {
 		case <-client.Done():
 			conn.closeGracefully(func() { fail(ErrClosed) })
@@ -90,7 +99,7 @@ func (c *Client) serve(client context.Context, conn *connection) error {
 	})
 	fail(c.readLoop(ctx, conn))
 	_ = conn.socket.CloseNow()
-	workers.Wait()
+	loops.Wait()
 	return context.Cause(ctx)
 }
 
@@ -130,6 +139,12 @@ func (c *Client) writeLoop(ctx context.Context, conn *connection) error {
 func (c *Client) takeBatch(conn *connection, batch []outgoing) []outgoing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if conn.acksDue {
+		conn.acksDue = false
+		for _, w := range conn.workers {
+			w.queueAcksLocked(conn)
+		}
+	}
 	batch = batch[:0]
 	room := min(messageTarget, conn.limits.MaxMessageBytes) - len("[")
 	for _, o := range conn.sendQueue {
@@ -169,7 +184,7 @@ func (c *Client) heartbeatLoop(ctx context.Context, conn *connection) error {
 		case <-ticker.C:
 			c.sendHeartbeat(conn)
 		case <-silence.C:
-			left := timeout - (time.Since(conn.opened) - time.Duration(conn.lastRead.Load()))
+			left := timeout - conn.silence()
 			if left <= 0 {
 				return fmt.Errorf("the relay has been silent for %v", timeout)
 			}
@@ -178,6 +193,11 @@ func (c *Client) heartbeatLoop(ctx context.Context, conn *connection) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// silence returns how long ago bytes last came.
+func (conn *connection) silence() time.Duration {
+	return time.Since(conn.opened) - time.Duration(conn.lastRead.Load())
 }
 
 func (c *Client) sendHeartbeat(conn *connection) {

@@ -119,7 +119,7 @@ func (conn *connection) handshake(ctx context.Context, heartbeat time.Duration) 
 	defer cancel()
 	hello := protocol.Frame{
 		Type: protocol.TypeHello, Token: conn.token, HeartbeatMS: heartbeat.Milliseconds(),
-		Features: []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureAccess},
+		Features: []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureAccess, protocol.FeatureConsumers},
 	}
 	// A failed write shows in the read, which may also bring the relay's reason.
 	_ = conn.socket.Write(ctx, websocket.MessageText, hello.AppendJSON(nil))

@@ -3,7 +3,7 @@
 //
 // [Dial] returns a [Client], which can [Client.Publish], read [Client.History],
 // and [Client.Subscribe]. Range over [Subscription.Events] to receive.
-// [Client.Presence] tells who is there.
+// [Client.Presence] tells who is there, and [Client.Consume] shares work among processes.
 //
 // A refusal is an [*Error], whose code [errors.Is] finds, as in
 // errors.Is(err, protocol.CodeCursorExpired).

@@ -1,6 +1,7 @@
 package clientsdk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -32,6 +33,10 @@ func (c *Client) dispatch(conn *connection, message []byte) error {
 	for f, err := range protocol.Decode(message) {
 		if err != nil {
 			return malformed(err) // it may have been an event, and reading on would skip it
+		}
+		if w := conn.workers[cmp.Or(f.Sub, f.Ref)]; w != nil {
+			w.handleLocked(f)
+			continue
 		}
 		switch f.Type {
 		case protocol.TypeOK, protocol.TypePage, protocol.TypeStreamList, protocol.TypeRoster, protocol.TypeError:

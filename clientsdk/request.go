@@ -175,7 +175,7 @@ func (c *Client) checkLocked(f *protocol.Frame) error {
 
 // sizeOf bounds a frame's length. Escaping can at most double a valid name.
 func sizeOf(f *protocol.Frame) int {
-	names := len(f.Stream) + len(f.Key) + len(f.AfterStream) + len(f.Session) + len(f.Member) + len(f.AfterMember)
+	names := len(f.Stream) + len(f.Key) + len(f.AfterStream) + len(f.Session) + len(f.Member) + len(f.AfterMember) + len(f.Name)
 	for _, pattern := range f.Streams {
 		names += len(pattern) + 2
 	}

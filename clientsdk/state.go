@@ -13,7 +13,7 @@ const (
 	Live State = "live"
 	// Repairing means catching up from history.
 	Repairing State = "repairing"
-	// Degraded means that repairs or a token refresh keep failing, and are being retried.
+	// Degraded means that repairs, a token refresh or a worker's start keep failing, and are being retried.
 	Degraded State = "degraded"
 	// Closed is final.
 	Closed State = "closed"
@@ -44,6 +44,11 @@ func (c *Client) updateStateAndUnlock() {
 func (c *Client) connectedStateLocked() (State, error) {
 	if c.conn.refreshErr != nil {
 		return Degraded, c.conn.refreshErr
+	}
+	for w := range c.workers {
+		if w.isDegradedLocked() {
+			return Degraded, w.cause
+		}
 	}
 	worst := Live
 	for s := range c.subscriptions {

@@ -6,11 +6,11 @@ import (
 )
 
 const (
-	// stageTimeout bounds each of: fetching a token, the upgrade, and WELCOME.
+	// stageTimeout bounds each of: fetching a token, the upgrade, WELCOME, and the answer to STOP.
 	stageTimeout = 10 * time.Second
 	// closeTimeout bounds the wait for the relay's close frame.
 	closeTimeout = time.Second
-	// answerTimeout bounds the wait for an answer to AUTH, and at first for a replay.
+	// answerTimeout bounds the wait for an answer to AUTH or CONSUME, and at first for a replay.
 	answerTimeout = 150 * time.Second
 	// turnTimeout is how long one replay may be silent while others of its connection are served.
 	turnTimeout = 5 * time.Minute
@@ -20,6 +20,14 @@ const (
 	ephemeralTimeout = 2 * time.Second
 	// rejoinDelay is how long a member may be missing from its own roster before it joins again.
 	rejoinDelay = time.Second
+	// aliveInterval is how often a worker tells the relay that it is there.
+	aliveInterval = 5 * time.Second
+	// workerSilence is how long a connection with a worker may bring nothing.
+	workerSilence = 15 * time.Second
+	// ackDelay is how long an acknowledgement may wait for those that follow it.
+	ackDelay = 2 * time.Millisecond
+	// cancelTimeout bounds the wait for handlers whose contexts have ended.
+	cancelTimeout = 5 * time.Second
 
 	silentIntervals = 6
 	maxBackoff      = 30 * time.Second

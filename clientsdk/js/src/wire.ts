@@ -2,7 +2,7 @@ import { badRequest, GaplessError } from "./errors.js";
 import type { AccessChange, Cursor, Erasure, GaplessEvent } from "./types.js";
 
 /** What the client lists in HELLO. */
-export const FEATURES = ["sync", "removal", "access"];
+export const FEATURES = ["sync", "removal", "access", "consumers"];
 
 /** The one feature that a read must find listed. A relay that offers it offers the older ones too. */
 export const newestFeature = (access: unknown, state: unknown, removal: unknown) =>
