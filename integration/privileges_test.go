@@ -37,6 +37,7 @@ var appRights = []string{
 	"USAGE", "SELECT events", "SELECT streams", "SELECT retention", "SELECT grants", "SELECT presence", "SELECT rejected", "DELETE rejected",
 	"cursor", "publish", "revoke", "schema_version", "erase", "set_retention", "unset_retention", "allow", "disallow", "escape",
 	"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
+	"SELECT consumers", "SELECT parked", "ack", "reset_consumer", "delete_consumer", "remake_consumer", "consumer_figures", "partition_of",
 }
 
 func grantByDefault(t *testing.T, conn *pgx.Conn, to string, kinds ...string) {

@@ -21,21 +21,23 @@ var relayKind = roleKind{
 		"unnoticed_erases", "list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",
 		"position_before", "final_event", "finals_used", "load_grants",
 		"change_presence", "presence_batch", "presence_due", "sweep_presence", "presence_sweep", "read_roster",
+		"open_consumer", "find_consumer", "change_consumers", "consumers_batch", "survey_consumers", "consumer_figures",
 		// Nodes of v0.1.0 call these.
 		"append", "append_rows", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
-	tables: map[string][]string{"retention": {"SELECT"}},
+	tables: map[string][]string{"retention": {"SELECT"}, "consumers": {"SELECT"}},
 }
 
 var appKind = roleKind{
 	name: "app",
 	routines: []string{
 		"schema_version", "cursor", "publish", "revoke", "erase", "set_retention", "unset_retention", "allow", "disallow", "escape",
+		"ack", "reset_consumer", "delete_consumer", "remake_consumer", "consumer_figures", "partition_of",
 		// The commands "erase" and "retention" call these.
 		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 	},
 	tables: map[string][]string{
 		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "presence": {"SELECT"},
-		"rejected": {"SELECT", "DELETE"},
+		"consumers": {"SELECT"}, "parked": {"SELECT"}, "rejected": {"SELECT", "DELETE"},
 	},
 }

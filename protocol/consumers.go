@@ -1,6 +1,9 @@
 package protocol
 
-import "math"
+import (
+	"crypto/sha256"
+	"math"
+)
 
 // FeatureConsumers is listed by a relay that answers CONSUME.
 const FeatureConsumers = "consumers"
@@ -27,6 +30,12 @@ const (
 const CodeConsumerDeleted Code = "consumer_deleted"
 
 const maxPartitions = 256
+
+// PartitionOf returns which of a consumer's partitions has the stream's events.
+func PartitionOf(stream string, partitions int) int {
+	sum := sha256.Sum256([]byte(stream))
+	return (int(sum[0])<<16 | int(sum[1])<<8 | int(sum[2])) % partitions
+}
 
 func consumerFieldsOf(t Type) (required, optional fieldSet) {
 	const held = fieldSub | fieldPartition | fieldReceipt

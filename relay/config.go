@@ -140,6 +140,8 @@ type Identity struct {
 	End []string
 	// Presence allows joining a stream, as the Subject. Seeing who is present needs Subscribe.
 	Presence []string
+	// Consume allows working for the consumers of these names, and listing them. Their streams need Subscribe.
+	Consume []string
 	// ExpiresAt, unless zero, ends the client's connections. Clients then connect
 	// again by themselves, and [Config.Authenticate] decides anew.
 	ExpiresAt time.Time

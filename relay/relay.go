@@ -115,7 +115,10 @@ func (r *Relay) setUpAuthentication(context.Context) (err error) {
 	if c.Authenticate != nil {
 		r.node.Auth.Login = func(request *http.Request) (auth.Identity, error) {
 			who, err := c.Authenticate(request)
-			access := auth.Access{Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase, End: who.End, Presence: who.Presence}
+			access := auth.Access{
+				Subscribe: who.Subscribe, Publish: who.Publish, Ephemeral: who.Ephemeral, Erase: who.Erase, End: who.End,
+				Presence: who.Presence, Consume: who.Consume,
+			}
 			return auth.Identity{Subject: who.Subject, Access: access, ExpiresAt: who.ExpiresAt}, err
 		}
 	}

@@ -27,6 +27,7 @@ type Access struct {
 	Erase     []string `json:"erase,omitempty"`
 	End       []string `json:"end,omitempty"`
 	Presence  []string `json:"presence,omitempty"`
+	Consume   []string `json:"consume,omitempty"`
 }
 
 // claims finds each claim by its exact name, as RFC 7519 asks. Decoding into a

@@ -22,11 +22,13 @@ const (
 	Erase
 	End
 	Presence
+	// Consume goes by a consumer's name, and not by a stream's.
+	Consume
 
 	rightCount
 )
 
-var rightNames = [rightCount]string{"subscribe", "publish", "ephemeral", "erase", "end", "presence"}
+var rightNames = [rightCount]string{"subscribe", "publish", "ephemeral", "erase", "end", "presence", "consume"}
 
 func (r Right) String() string { return rightNames[r] }
 
@@ -67,7 +69,7 @@ func (g *Grant) allow(lists map[string][]string) (err error) {
 	for name, list := range lists {
 		right, known := ParseRight(name)
 		if !known {
-			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase", "end" and "presence"`, name)
+			return fmt.Errorf(`the rights have the unknown field %.64q; use "publish", "subscribe", "ephemeral", "erase", "end", "presence" and "consume"`, name)
 		}
 		if g.own[right], err = protocol.ParsePatterns(list...); err != nil {
 			return fmt.Errorf("%q: %s", name, protocol.AsError(err).Message)
@@ -135,6 +137,14 @@ func (g *Grant) CanJoin(stream string) error {
 		return nil
 	}
 	return g.refuse("join", "joining", stream, "", `"presence"`)
+}
+
+// CanConsume returns nil if the grant allows working for the consumer of this name.
+func (g *Grant) CanConsume(name string) error {
+	if g.Allows(Consume, name) {
+		return nil
+	}
+	return g.refuse("consume as", "consuming as", name, "", `"consume"`)
 }
 
 // CanRead returns nil if the grant allows every stream that the patterns could match.

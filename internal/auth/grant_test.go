@@ -27,7 +27,7 @@ func TestGrantsAgreeWithANaiveMatcher(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		access := Access{
 			patterns.Draw(rt, "publish"), patterns.Draw(rt, "subscribe"), patterns.Draw(rt, "ephemeral"), patterns.Draw(rt, "erase"), patterns.Draw(rt, "end"),
-			patterns.Draw(rt, "presence"),
+			patterns.Draw(rt, "presence"), patterns.Draw(rt, "consume"),
 		}
 		token, err := Sign(Config{Secrets: []string{secret}}, "ann", access, time.Hour)
 		if err != nil {

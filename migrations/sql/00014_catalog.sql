@@ -209,6 +209,8 @@ BEGIN
     DELETE FROM gapless.ended WHERE stream = ANY (ARRAY(SELECT stream FROM deleted WHERE final)) AND id = ANY (ids)
   ), unlisted AS (
     DELETE FROM gapless.notices WHERE id = ANY (ARRAY(SELECT id FROM deleted WHERE notice))
+  ), unparked AS (
+    DELETE FROM gapless.parked_events WHERE (SELECT min(id) FROM gapless.parked_events) IS NOT NULL AND id = ANY (ids)
   )
   SELECT * INTO gone FROM
     (SELECT array_agg(id) AS ids, array_agg(ts) AS tss, count(*) FILTER (WHERE notice IS NULL) AS total FROM deleted) whole,
@@ -267,6 +269,7 @@ BEGIN
   target := coalesce(ids[max_rows], target);
   IF target > floor_id THEN
     target_ts := gapless.ts_at(target);
+    PERFORM gapless.expire_consumers(ids);
     removed := gapless.delete_rows(ids, keep_positions => false, keep_keys => false);
     UPDATE gapless.floor SET id = target, ts = target_ts WHERE one;
     floor_id := target;

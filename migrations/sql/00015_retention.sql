@@ -192,6 +192,7 @@ BEGIN
   ON CONFLICT (rule) DO UPDATE SET through = greatest(old.through, excluded.through), unreplaced = greatest(old.unreplaced, excluded.unreplaced)
   WHERE excluded.through > old.through OR excluded.unreplaced > old.unreplaced;
   PERFORM gapless.set_reached('removed', greatest(gapless.reached('removed'), (SELECT max(through) FROM unnest(throughs) through)));
+  PERFORM gapless.expire_consumers(ids);
   PERFORM gapless.delete_rows(ids, keep_positions => true, keep_keys => true);
 END $$;
 
