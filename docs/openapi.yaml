@@ -209,6 +209,14 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Module" }
 
+  /v1/consumer.js:
+    get:
+      operationId: consumerModule
+      summary: The JavaScript module that works for a named consumer
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Module" }
+
   /v1/tabs.js:
     get:
       operationId: tabsModule

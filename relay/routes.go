@@ -55,7 +55,7 @@ func (r *Relay) clientRoutes() routeTable {
 // moduleRoutes are the JavaScript client's, which pages of any origin may import.
 func moduleRoutes() routeTable {
 	modules := routeTable{}
-	for _, name := range []string{"client.js", "streams.js", "latest.js", "presence.js", "tabs.js", "shared.js", "worker.js"} {
+	for _, name := range []string{"client.js", "streams.js", "latest.js", "presence.js", "consumer.js", "tabs.js", "shared.js", "worker.js"} {
 		modules["GET /v1/"+name] = jsclient.Handler(name).ServeHTTP
 	}
 	return modules

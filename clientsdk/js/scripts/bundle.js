@@ -11,6 +11,7 @@ const client = {
     streams: "src/streams.ts",
     latest: "src/latest.ts",
     presence: "src/presence.ts",
+    consumer: "src/consumer.ts",
     tabs: "src/tabs.ts",
     shared: "src/shared.ts",
     worker: "src/worker.ts",

@@ -20,7 +20,7 @@ import type {
   Stats,
   SubscribeOptions,
 } from "./types.js";
-import { type Answer, isWholeNumber, parseCursor, parseSince } from "./wire.js";
+import { type Answer, errorIn, isWholeNumber, parseCursor, parseSince } from "./wire.js";
 
 /** A stream's name, `"*"`, a prefix such as `"chat.*"`, or several of these. */
 export type Patterns = string | readonly string[];
@@ -128,8 +128,12 @@ function clientOf(session: Session): Client & { [INTERNALS]: Internals } {
     [INTERNALS]: {
       submit: (...request) => requests.submit(...request),
       badRequest,
+      errorIn,
       extensions: session.extensions,
       send: (frame) => session.connection?.send(frame),
+      checkFrame: (frame) => requests.encode(frame),
+      hasFeature: (feature) => session.connection?.offers(feature),
+      probe: () => session.connection?.check(),
       nextNumber: () => session.nextRef(),
       reconnectNow: () => session.skipBackoff(),
     },

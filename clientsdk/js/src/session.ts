@@ -188,6 +188,7 @@ export class Session extends Status implements Host {
     this.connection = undefined;
     this.requests.detach();
     for (const subscription of this.subscriptions) subscription.disconnect();
+    for (const extension of this.extensions) extension.onDisconnect?.(cause);
     this.announce("connecting", cause);
   }
 
@@ -195,8 +196,9 @@ export class Session extends Status implements Host {
   end(cause?: Error): void {
     if (this.state === "closed") return;
     const failure = cause ?? closed();
-    for (const extension of this.extensions) extension.onClose?.();
-    if (this.extensions.size > 0) this.connection?.flush();
+    const extended = this.extensions.size > 0;
+    for (const extension of this.extensions) extension.onClose?.(failure);
+    if (extended) this.connection?.flush();
     this.connection = undefined;
     abort(this.#lifetime, failure);
     this.skipBackoff();

@@ -94,7 +94,8 @@ export class SharedConnection implements Carrier {
     const { ref, sub } = frame;
     if (frame.type === "JOIN") sessions.join(this, tab, frame);
     if (frame.type === "LEAVE") sessions.leave(this, frame);
-    if (ref) this.#forwardRequest(tab, frame, (answer) => this.#queue(tab, { ...answer, ref }));
+    if (ref && sub) this.#forwardStop(tab, frame, ref, sub);
+    else if (ref) this.#forwardRequest(tab, frame, (answer) => this.#queue(tab, { ...answer, ref }));
     else if (sub) this.#forwardBySub(tab, frame, sub);
     else if (frame.type === "HEARTBEAT") {
       this.#awaitingHeartbeat.add(tab);
@@ -121,9 +122,18 @@ export class SharedConnection implements Carrier {
     this.connection.send({ ...frame, ref });
   }
 
+  #forwardStop(tab: Tab, frame: Request, ref: number, tabSub: number): void {
+    const sub = this.#tabs.get(tab)?.get(tabSub);
+    if (!sub) return; // its CLOSED is on the way to the tab
+    this.#forwardRequest(tab, { ...frame, sub }, (answer) => {
+      if (answer.type === "OK") this.#removeRoute(sub);
+      this.#queue(tab, { ...answer, ref });
+    });
+  }
+
   #forwardBySub(tab: Tab, frame: Request, tabSub: number): void {
     const subs = this.#tabs.get(tab);
-    if (frame.type === "SUBSCRIBE") {
+    if (frame.type === "SUBSCRIBE" || frame.type === "CONSUME") {
       this.#lastNumber++;
       subs?.set(tabSub, this.#lastNumber);
       this.#routes.set(this.#lastNumber, { tab, sub: tabSub });

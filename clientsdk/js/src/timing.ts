@@ -21,6 +21,15 @@ export const MAX_TIMER_MS = 0x7fff_ffff;
 export const REJOIN_DELAY_MS = 1_000;
 /** How long the shared worker keeps the presence of a tab that has gone. It is the relay's default grace. */
 export const SHARED_GRACE_MS = 10_000;
+/** How often a worker tells the relay that it is there. */
+export const ALIVE_INTERVAL_MS = 5_000;
+/** How long an acknowledgement may wait for those that follow it. */
+export const ACK_DELAY_MS = 2;
+/** If that wait has not ended after this long, handlers are keeping timers from firing. */
+export const STARVED_MS = 50;
+export const STOP_TIMEOUT_MS = 30_000;
+/** Bounds the wait for handlers whose signals have aborted. */
+export const CANCEL_TIMEOUT_MS = 5_000;
 const QUICK_TOKEN_RETRIES = 5;
 
 export type Timer = ReturnType<typeof setTimeout>;

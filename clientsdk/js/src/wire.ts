@@ -61,7 +61,7 @@ export type Answer = { ref: number } & (
 );
 
 export type Delivery = { sub: number } & (
-  | ({ type: "EVENT" } & GaplessEvent)
+  | ({ type: "EVENT" | "JOB" } & GaplessEvent)
   | ({ type: "ERASED" } & Erasure)
   | ({ type: "ACCESS" } & Position & Partial<AccessChange>)
   | ({ type: "SUBSCRIBED" | "SYNCED" | "SKIPPED" | "PROGRESS" } & Position)
@@ -78,6 +78,7 @@ export const isAnswer = (frame: Frame): frame is Answer =>
 export function isWellFormed(frame: Frame | null): boolean {
   switch (frame?.type) {
     case "EVENT":
+    case "JOB":
       return Number.isInteger(frame.id) && typeof frame.stream === "string" && frame.data !== undefined;
     case "ERASED":
       return Number.isInteger(frame.id) && typeof frame.stream === "string" && Array.isArray(frame.ids ?? []);
@@ -99,12 +100,12 @@ export const errorIn = ({ code, message, newest }: Refusal): GaplessError =>
 
 export const formatCursor = ({ id, ts }: Position): Cursor => (ts ? `${id}-${ts}` : `${id}`);
 
-export function parseCursor(cursor: Cursor | number | null | undefined): Position | undefined {
+export function parseCursor(cursor: Cursor | number | null | undefined, refuse = badRequest): Position | undefined {
   if (cursor == null) return undefined;
   const [, id, ts = 0] = /^(\d+)(?:-(\d+))?$/.exec(`${cursor}`.trim()) ?? [];
   const position = { id: Number(id), ts: Number(ts) };
   if (Number.isSafeInteger(position.id) && Number.isSafeInteger(position.ts)) return position;
-  throw badRequest(`"${cursor}" is not a cursor; use a subscription's cursor or a durable event's id`);
+  throw refuse(`"${cursor}" is not a cursor; use a subscription's cursor or a durable event's id`);
 }
 
 /** JSON would turn NaN and Infinity into null, which a relay may take for a field that was left out. */

@@ -25,7 +25,7 @@ test("the bundle under test is fresh, and the client is under 10 KB gzipped", ()
 
 test("no name that the builds shorten is a member of a type that others see", () => {
   const faces =
-    "types wire client subscription errors internals port streams tabs latest-view presence-room presence-roster".split(
+    "types wire client subscription errors internals port streams tabs latest-view presence-room presence-roster consumer-types".split(
       " ",
     );
   for (const face of faces) {

@@ -208,6 +208,6 @@ test("an extension hears the frames that nothing else takes", async (t) => {
   const { client, deliver } = await setUp(t);
   const heard = [];
   client[Symbol.for("gapless.internals")].extensions.add({ onFrame: ({ type }) => heard.push(type) });
-  await deliver([{ type: "NEWS" }, { type: "HEARTBEAT" }, { type: "OK", ref: 9 }, { type: "JOB", sub: 9 }]);
-  assert.deepEqual(heard, ["NEWS", "JOB"]);
+  await deliver([{ type: "NEWS" }, { type: "HEARTBEAT" }, { type: "OK", ref: 9 }, { type: "OTHER", sub: 9 }]);
+  assert.deepEqual(heard, ["NEWS", "OTHER"]);
 });

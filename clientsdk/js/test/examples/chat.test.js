@@ -141,8 +141,7 @@ test("the chat example", async (t) => {
     await Promise.all([bob, otherDevice].map((page) => page.waitForSelector("#sign-in")));
     await shows(ann, "#members span", "ann");
     await shows(ann, "#messages b:not(:text-is('ann'))");
-    const traces =
-      "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%'";
+    const traces = "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%'";
     await until("the erasure", async () => (await chat.sql(traces)) === "0");
   });
 

@@ -6,7 +6,7 @@ import { example, fixture, newProject, node, tarball, tool } from "./project.js"
 
 const REQUIRING = `
 const { connect, GaplessError } = require("@gapless-relay/client");
-for (const entry of ["streams", "latest", "presence", "tabs", "shared", "react"]) require("@gapless-relay/client/" + entry);
+for (const entry of ["streams", "latest", "presence", "consumer", "tabs", "shared", "react"]) require("@gapless-relay/client/" + entry);
 connect(process.argv[2], { WebSocket: require("ws") }).then(async (client) => {
   const error = await client.publish("a b", 1).catch((error) => error);
   const imported = await import("@gapless-relay/client");
