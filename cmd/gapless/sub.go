@@ -18,6 +18,8 @@ type subCmd struct {
 	Last       *int       `placeholder:"N" help:"Start with the newest N events, at most 1000."`
 	From       *string    `enum:"now,earliest" placeholder:"now|earliest" help:"Start now, or at the earliest event that is kept. The default is now, and with --latest, earliest."`
 	CursorFile cursorFile `placeholder:"PATH" help:"Keep the position in this file, and resume from it if it exists."`
+	Consumer   *string    `placeholder:"NAME" help:"Share the events with this consumer's other workers. The relay keeps the position."`
+	Partitions *int       `placeholder:"N" help:"How many partitions a new consumer has. The default is 16."`
 }
 
 func (*subCmd) Help() string {
@@ -28,7 +30,8 @@ Examples:
 
   gapless sub 'chat.*' --last 20
   gapless sub 'order.*' --latest
-  gapless sub 'orders.*' --from earliest --cursor-file orders.cursor >> orders.jsonl`
+  gapless sub 'orders.*' --from earliest --cursor-file orders.cursor >> orders.jsonl
+  gapless sub 'orders.*' --consumer archive >> orders.jsonl`
 }
 
 func (c *subCmd) Run(ctx context.Context) error {
@@ -41,7 +44,14 @@ func (c *subCmd) Run(ctx context.Context) error {
 	if c.Last != nil && c.Latest {
 		return usagef("--latest does not go with --last; drop one of the two")
 	}
-	err := c.subscribe(ctx)
+	if err := c.checkConsumer(); err != nil {
+		return err
+	}
+	follow := c.subscribe
+	if c.Consumer != nil {
+		follow = c.consume
+	}
+	err := follow(ctx)
 	switch {
 	case errors.Is(err, errStreamEnded):
 		notef("%s has ended", c.Patterns[0])
