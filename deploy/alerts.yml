@@ -121,3 +121,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no usable key from --jwks-url, so it accepts none of that issuer's tokens."
           description: Its log says whether the address cannot be fetched, or why each key was skipped.
+
+      # Every node reports the same consumers, so these take the highest figure.
+      - alert: GaplessConsumerBehind
+        expr: max by (job) (gapless_consumer_oldest_waiting_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "An event has waited {{ $value | humanizeDuration }} for a consumer."
+          description: Run "gapless consumers" to see which, and whether it has no workers, a blocked partition or too much to do.
+
+      - alert: GaplessConsumerExpired
+        expr: max by (job) (gapless_consumers_expired) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A consumer has stopped, because events were removed before it handled them.
+          description: Run "gapless consumers" to see which. It handles nothing until "gapless consumers reset".
+
+      # The hour's highest figure is the one to beat, since a node that restarts begins at 0.
+      - alert: GaplessEventsParked
+        expr: max by (job) (gapless_consumer_parked_events) > max by (job) (max_over_time(gapless_consumer_parked_events[1h] offset 15m))
+        labels: { severity: warning }
+        annotations:
+          summary: A consumer has given up on an event.
+          description: Run "gapless consumers" to see which, and "gapless consumers parked NAME" for the events and their errors.

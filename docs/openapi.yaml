@@ -125,6 +125,45 @@ paths:
         "429": { $ref: "#/components/responses/TryAgain" }
         "503": { $ref: "#/components/responses/TryAgain" }
 
+  /v1/consumers:
+    get:
+      operationId: listConsumers
+      summary: List by name the consumers on which the client has the right consume
+      parameters:
+        - { name: after, in: query, description: Only consumers after this name., schema: { type: string } }
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: One page of consumers. It may be shorter than the limit, and still not be the last.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/ConsumerList" }
+        "400": { $ref: "#/components/responses/Refusal" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "429": { $ref: "#/components/responses/TryAgain" }
+        "503": { $ref: "#/components/responses/TryAgain" }
+
+  /v1/parked:
+    get:
+      operationId: listParked
+      summary: List the events that a consumer has given up on, of the streams that the client may read
+      parameters:
+        - { name: consumer, in: query, required: true, description: Its name. It needs the right consume., schema: { type: string } }
+        - { name: after, in: query, description: Only events after this id., schema: { type: integer, format: int64, minimum: 0 } }
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: One page, oldest first. It may be shorter than the limit, or empty, and still not be the last.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/ParkedPage" }
+        "400": { $ref: "#/components/responses/Refusal" }
+        "401": { $ref: "#/components/responses/Refusal" }
+        "403": { $ref: "#/components/responses/Refusal" }
+        "429": { $ref: "#/components/responses/TryAgain" }
+        "503": { $ref: "#/components/responses/TryAgain" }
+
   /v1/sse:
     get:
       operationId: follow
@@ -434,6 +473,53 @@ components:
               newest_ts: { type: integer, format: int64 }
         more: { type: boolean }
         next: { type: string, description: Go on with this as after. }
+    ConsumerList:
+      type: object
+      required: [consumers, more, next]
+      properties:
+        consumers:
+          type: array
+          items:
+            type: object
+            required: [name, workers, waiting, oldest_waiting_seconds, parked, patterns, partitions, expired, blocked]
+            properties:
+              name: { type: string }
+              workers: { type: integer, description: On all nodes. }
+              waiting: { type: integer, maximum: 10000, description: Events that it has yet to handle. The count stops at the maximum. }
+              oldest_waiting_seconds: { type: number, description: "The age of the oldest of those, or 0." }
+              parked: { type: integer, format: int64 }
+              patterns: { type: array, items: { type: string } }
+              partitions: { type: integer }
+              expired: { type: boolean, description: An event was removed before it was handled. It handles nothing until it is reset. }
+              blocked:
+                type: array
+                description: The partitions that an open transaction holds up.
+                items:
+                  type: object
+                  required: [partition, seconds, pid]
+                  properties:
+                    partition: { type: integer }
+                    seconds: { type: integer, description: How long the transaction has been open. }
+                    pid: { type: [integer, "null"], description: "Its process in Postgres, or null if it is prepared." }
+        more: { type: boolean }
+        next: { type: string, description: Go on with this as after. }
+    ParkedPage:
+      type: object
+      required: [parked, more, next]
+      properties:
+        parked:
+          type: array
+          items:
+            allOf:
+              - $ref: "#/components/schemas/Event"
+              - type: object
+                required: [attempts, error, parked_at]
+                properties:
+                  attempts: { type: integer }
+                  error: { type: string, description: Why the last attempt failed. }
+                  parked_at: { type: integer, format: int64, description: Microseconds since the Unix epoch. }
+        more: { type: boolean }
+        next: { type: integer, format: int64, description: Go on with this as after. }
     Error:
       type: object
       required: [code, message]

@@ -22,6 +22,7 @@ var relayKind = roleKind{
 		"position_before", "final_event", "finals_used", "load_grants",
 		"change_presence", "presence_batch", "presence_due", "sweep_presence", "presence_sweep", "read_roster",
 		"open_consumer", "find_consumer", "change_consumers", "consumers_batch", "survey_consumers", "consumer_figures",
+		"consumer_names", "describe_consumers", "read_parked", "note_retention", "endangered_consumers",
 		// Nodes of v0.1.0 call these.
 		"append", "append_rows", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
@@ -35,6 +36,8 @@ var appKind = roleKind{
 		"ack", "reset_consumer", "delete_consumer", "remake_consumer", "consumer_figures", "partition_of",
 		// The commands "erase" and "retention" call these.
 		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
+		// The command "consumers" calls these.
+		"consumer_names", "describe_consumers", "read_parked",
 	},
 	tables: map[string][]string{
 		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "presence": {"SELECT"},

@@ -3,10 +3,12 @@ package relay
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gapless-relay/gapless/fanout"
+	"github.com/gapless-relay/gapless/internal/consumeradmin"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/store"
@@ -18,6 +20,7 @@ func (r *Relay) registerMetrics(context.Context) error {
 	if registerer == nil {
 		return nil
 	}
+	consumers := r.node.Store.MonitorConsumers()
 	all := prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 		for _, counted := range r.node.Metrics.Collectors() {
 			counted.Collect(out)
@@ -26,14 +29,19 @@ func (r *Relay) registerMetrics(context.Context) error {
 		scrape(out).store(r.node.Store.Health())
 		scrape(out).memory(r.node.Memory)
 		scrape(out).presence(r.node.Presence.Figures())
+		scrape(out).consumers(consumers.Totals())
 		if keys, configured := r.tokens.PublishedKeys(); configured {
 			scrape(out).gauge("jwks_keys", "Usable keys in the published key set, at the latest fetch that worked.", float64(keys))
 		}
 	})
 	if err := registerer.Register(all); err != nil {
+		consumers.Close()
 		return fmt.Errorf("the metrics cannot be registered (%w); give each relay a label of its own, with prometheus.WrapRegistererWith", err)
 	}
-	r.unregister = func() { registerer.Unregister(all) }
+	r.unregister = func() {
+		registerer.Unregister(all)
+		consumers.Close()
+	}
 	return nil
 }
 
@@ -76,6 +84,16 @@ func (s scrape) store(health store.Health) {
 func (s scrape) presence(sessions int, fences int64) {
 	s.gauge("presence_sessions", "Sessions of members that this node's connections hold.", float64(sessions))
 	s.counter("presence_fences_total", "Times that this node lost its members, and had their clients join again.", float64(fences))
+}
+
+func (s scrape) consumers(totals consumeradmin.Totals) {
+	s.gauge("consumers", "Named consumers in the database.", float64(totals.Consumers))
+	s.gauge("consumers_expired", "Consumers that have stopped, because an event was removed before they handled it.", float64(totals.Expired))
+	s.gauge("consumer_waiting_events", "Events that consumers have yet to handle, up to 10,000 for each.", float64(totals.Waiting))
+	s.gauge("consumer_oldest_waiting_seconds", "The age of the oldest event that a consumer has yet to handle.", totals.OldestWaitingSeconds)
+	s.gauge("consumer_parked_events", "Events that consumers have given up on.", float64(totals.Parked))
+	s.gauge("consumer_blocked_partitions", "Partitions that an open transaction holds up.", float64(totals.BlockedPartitions))
+	s.gauge("consumer_figures_age_seconds", "How long ago this node read the figures of the consumers.", time.Since(totals.ReadAt).Seconds())
 }
 
 func (s scrape) gauge(name, help string, value float64) {

@@ -196,9 +196,9 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	return nil
 }
 
-// Handler serves WebSocket at /v1/ws, HTTP at /v1/events, /v1/streams and /v1/presence, SSE at /v1/sse,
-// the JavaScript client at /v1/client.js, and /healthz and /readyz. To serve them under a prefix, wrap
-// it in [http.StripPrefix], and give clients the address with that prefix.
+// Handler serves WebSocket at /v1/ws, HTTP at /v1/events, /v1/streams, /v1/presence, /v1/consumers and /v1/parked,
+// SSE at /v1/sse, the JavaScript client at /v1/client.js, and /healthz and /readyz. To serve them under a prefix,
+// wrap it in [http.StripPrefix], and give clients the address with that prefix.
 //
 // Middleware that wraps the ResponseWriter needs an Unwrap method, as [http.ResponseController] describes.
 func (r *Relay) Handler() http.Handler { return r.handler }

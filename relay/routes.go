@@ -48,6 +48,8 @@ func (r *Relay) clientRoutes() routeTable {
 		"DELETE /v1/events":   api.Erase,
 		"GET /v1/streams":     api.Streams,
 		"GET /v1/presence":    api.Presence,
+		"GET /v1/consumers":   api.Consumers,
+		"GET /v1/parked":      api.Parked,
 		"GET /v1/sse":         api.SSE,
 	}
 }
@@ -92,7 +94,7 @@ func explainMisses(mux *http.ServeMux) http.Handler {
 		miss := &statusRecorder{ResponseWriter: w}
 		handler.ServeHTTP(miss, req)
 		transport.WriteJSON(w, miss.status, protocol.CodeBadRequest.Errorf(
-			"there is no such route; use GET /v1/ws, POST /v1/events, GET /v1/events, DELETE /v1/events, GET /v1/streams, GET /v1/presence or GET /v1/sse, and have any prefix stripped before the relay"))
+			"there is no such route; use GET /v1/ws, POST /v1/events, GET /v1/events, DELETE /v1/events, GET /v1/streams, GET /v1/presence, GET /v1/consumers, GET /v1/parked or GET /v1/sse, and have any prefix stripped before the relay"))
 	})
 }
 

@@ -38,7 +38,7 @@ func (s *Store) Removal() *removal.Client {
 
 func (s *Store) newRemovalWorker() *removal.Worker {
 	return &removal.Worker{
-		Lane: s.lanes.upkeep, Retention: s.config.Retention, OnAppended: s.noteAppended,
+		Lane: s.lanes.upkeep, Node: s.node, Retention: s.config.Retention, OnAppended: s.noteAppended,
 		OnError: func(err error) {
 			s.logBackgroundFailure(err, "old events could not be removed, or streams counted; retrying")
 		},

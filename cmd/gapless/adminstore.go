@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/consumeradmin"
 	"github.com/gapless-relay/gapless/internal/removal"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -29,6 +30,10 @@ func (s adminStore) CountEvents(ctx context.Context, through int64) (int64, erro
 
 func (s adminStore) Rules(ctx context.Context) ([]removal.Rule, error) {
 	return retried(ctx, func() ([]removal.Rule, error) { return s.Removal().Rules(ctx) })
+}
+
+func (s adminStore) Dangers(ctx context.Context) ([]consumeradmin.Danger, error) {
+	return retried(ctx, func() ([]consumeradmin.Danger, error) { return s.ConsumerAdmin().Dangers(ctx) })
 }
 
 func (s adminStore) Revoke(ctx context.Context, subject string) error {

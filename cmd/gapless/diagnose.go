@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/consumeradmin"
 	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -39,6 +40,34 @@ func diagnoseUpgrade(schema migrations.Status) []warning {
 		return nil
 	}
 	return []warning{{"unfinished_upgrade", unfinishedProblem, unfinishedRemedy}}
+}
+
+func diagnoseConsumers(dangers []consumeradmin.Danger) (found []warning) {
+	const namesShown = 10
+	var expired, behind []string
+	for _, d := range dangers {
+		if d.Expired {
+			expired = append(expired, d.Name)
+		} else {
+			behind = append(behind, d.Name)
+		}
+	}
+	if len(expired) > 0 {
+		found = append(found, warning{"consumer_expired",
+			fmt.Sprintf("These consumers have stopped, because events were removed before they handled them: %s.", firstFew(expired, namesShown)),
+			"Make up for those events, run `gapless consumers reset NAME --to earliest`, and start the workers again."})
+	}
+	if len(behind) > 0 {
+		worst, limit := dangers[len(expired)], "a running node's --retention"
+		if worst.Rule != "" {
+			limit = "the rule of " + quoteIfUnclear(worst.Rule)
+		}
+		found = append(found, warning{"consumer_behind",
+			fmt.Sprintf("Retention may soon overtake these consumers: %s. The first one's waiting events on %s have used %.0f%% of what %s allows.",
+				firstFew(behind, namesShown), quoteIfUnclear(worst.Stream), 100*worst.Share, limit),
+			"See what holds them up with `gapless consumers`. Start or add workers, keep the events for longer with `gapless retention set`, or delete a consumer that is no longer used."})
+	}
+	return found
 }
 
 func diagnoseBacklog(status store.Status) (found []warning) {

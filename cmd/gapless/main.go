@@ -28,6 +28,7 @@ type commands struct {
 	Sub        subCmd        `cmd:"" help:"Print events as they are published, one a line."`
 	History    historyCmd    `cmd:"" help:"Print the stored events, one a line."`
 	Members    membersCmd    `cmd:"" help:"Print who is present on a stream."`
+	Consumers  consumersCmd  `cmd:"" help:"List, reset and delete named consumers."`
 	Token      tokenCmd      `cmd:"" help:"Print a token."`
 	Revoke     revokeCmd     `cmd:"" help:"Refuse the tokens that a subject has been given so far."`
 	Allow      allowCmd      `cmd:"" help:"Store a grant of rights for a subject, or for every subject."`

@@ -54,11 +54,16 @@ func (c *statusCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return explainDatabase(err)
 	}
+	dangers, err := db.Dangers(ctx)
+	if err != nil {
+		return explainDatabase(err)
+	}
 	notifyErr := db.CheckNotifications(ctx)
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
 	r := newReport(schema, status, events, notifyErr)
+	r.Warnings = append(r.Warnings, diagnoseConsumers(dangers)...)
 	if c.JSON {
 		encoder := json.NewEncoder(stdout{})
 		encoder.SetEscapeHTML(false)

@@ -52,6 +52,7 @@ type tokenCmd struct {
 	Erase     []string `placeholder:"PATTERN" help:"Allow erasing events from these streams. Nodes of v0.1.0 refuse such a token."`
 	End       []string `placeholder:"PATTERN" help:"Allow ending these streams with a final event, where --publish allows them too. Nodes of v0.1.0 refuse such a token."`
 	Presence  []string `placeholder:"PATTERN" help:"Allow joining these streams as a member. Nodes of v0.1.0 refuse such a token."`
+	Consume   []string `placeholder:"PATTERN" help:"Allow working for the consumers of these names, and listing them. Nodes of v0.1.0 refuse such a token."`
 	TTL       duration `name:"ttl" default:"1h" help:"How long the token lasts."`
 }
 
@@ -66,16 +67,18 @@ func (c *tokenCmd) Run() error {
 	} else if time.Duration(c.TTL) < time.Second {
 		return usagef("--ttl is under a second, which a token cannot express; give 1s or more")
 	}
-	access := auth.Access{Publish: c.Publish, Subscribe: c.Subscribe, Ephemeral: c.Ephemeral, Erase: c.Erase, End: c.End, Presence: c.Presence}
+	access := auth.Access{Publish: c.Publish, Subscribe: c.Subscribe, Ephemeral: c.Ephemeral, Erase: c.Erase, End: c.End, Presence: c.Presence, Consume: c.Consume}
 	config := auth.Config{Secrets: c.secrets(), Issuer: c.JWTIssuer, Audience: c.JWTAudience, Claim: c.JWTClaim, Names: flagOf}
 	token, err := auth.Sign(config, c.Subject, access, time.Duration(c.TTL))
 	if err != nil {
 		return usagef("%v", err)
 	}
-	if len(c.Publish)+len(c.Subscribe)+len(c.Ephemeral)+len(c.Erase)+len(c.Presence) == 0 {
+	if len(c.Publish)+len(c.Subscribe)+len(c.Ephemeral)+len(c.Erase)+len(c.Presence)+len(c.Consume) == 0 {
 		notef("this token has no rights of its own, so it needs a relay with --stored-grants; for any other, add --subscribe or --publish")
 	} else if len(c.End) > 0 && len(c.Publish) == 0 {
 		notef("warning: a final event is a publish too, so --end alone allows none; add --publish")
+	} else if len(c.Consume) > 0 && len(c.Subscribe) == 0 {
+		notef("warning: a worker must also be allowed to read its consumer's streams, so --consume alone only lists; add --subscribe")
 	}
 	_, err = fmt.Fprintln(stdout{}, token)
 	return err

@@ -59,6 +59,11 @@ var alertCases = []alertCase{
 	{"a clock that was set back a little", "", timeline{"gapless_log_ahead_seconds": "30x20"}},
 	{"a key set that has become empty", "GaplessNoSigningKeys", timeline{"gapless_jwks_keys": "2x10 0x9"}},
 	{"a node that has yet to fetch its keys", "", timeline{"gapless_jwks_keys": "_x20 0"}},
+	{"a consumer with no workers", "GaplessConsumerBehind", timeline{"gapless_consumer_oldest_waiting_seconds": "0+60x20"}},
+	{"a consumer that works off a burst", "", timeline{"gapless_consumer_oldest_waiting_seconds": "0x17 400x2", "gapless_consumer_waiting_events": "10000x20"}},
+	{"a consumer that retention overtook", "GaplessConsumerExpired", timeline{"gapless_consumers_expired": "0x18 1x1"}},
+	{"a newly parked event", "GaplessEventsParked", timeline{"gapless_consumer_parked_events": "3x15 4x4"}},
+	{"events that were parked before a restart", "", timeline{"gapless_consumer_parked_events": "3x4 0 3x14"}},
 }
 
 // commitsIn counts a commit a second in these buckets of the histogram.

@@ -1,4 +1,4 @@
-// Package httpapi serves the relay's plain HTTP routes: publishing, history, erasing, the lists of streams and members, and server-sent events.
+// Package httpapi serves the relay's plain HTTP routes: publishing, history, erasing, the lists of streams, members and consumers, and server-sent events.
 package httpapi
 
 import (

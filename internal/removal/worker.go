@@ -33,6 +33,7 @@ const (
 // a step the worker rests for as long as that took, which leaves the disk to publishers.
 type Worker struct {
 	Lane *pgpool.Lane
+	Node int64
 	// Retention is how long streams with no rule keep their events. Zero is for ever.
 	Retention time.Duration
 	// OnAppended is called after a step that may have added notices to the log.
@@ -43,6 +44,7 @@ type Worker struct {
 	// Owned by Run.
 	dueAfter time.Time // the streams that were due before it are done
 	tidiedAt time.Time
+	noteAt   time.Time // when to note the retention next
 	// settled is a head that is at least lookInterval old, so that every healthy node has
 	// read it. head is the one that will take its place, and was read at headAt.
 	settled, head int64
@@ -58,6 +60,7 @@ func (w *Worker) Run(ctx context.Context) {
 	w.tidiedAt = time.Now().Add(10*time.Second - tidyInterval)
 	for pause := interval; notify.Sleep(ctx, pause); {
 		pause = interval
+		w.noteRetention(ctx)
 		tasks, err := w.dueTasks(ctx)
 		// The tasks take turns. A backlog is cut short now and then, so that others can join in.
 		for began := time.Now(); len(tasks) > 0 && err == nil; tasks = tasks[1:] {
@@ -74,6 +77,18 @@ func (w *Worker) Run(ctx context.Context) {
 			w.dueAfter = time.Time{} // a failover may have taken steps back
 			w.OnError(err)
 		}
+	}
+}
+
+// noteRetention tells the database of the node's setting, so that `gapless status` can warn of consumers that it
+// will overtake. Removal must go on in a database that is read-only, so a failure only means another try.
+func (w *Worker) noteRetention(ctx context.Context) {
+	if w.Retention == 0 || time.Now().Before(w.noteAt) {
+		return
+	}
+	w.noteAt = time.Now().Add(tidyInterval)
+	if w.Lane.Run(ctx, patience, pgpool.Query{SQL: `SELECT gapless.note_retention($1, $2)`, Args: []any{w.Node, w.Retention}, Into: []any{nil}}) != nil {
+		w.noteAt = time.Now().Add(patience)
 	}
 }
 
