@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gapless-relay/gapless/internal/consumeradmin"
 	"github.com/gapless-relay/gapless/migrations"
 	"github.com/gapless-relay/gapless/store"
 )
@@ -54,7 +55,7 @@ func TestEachWeaknessGetsOneDocumentedWarning(t *testing.T) {
 		}
 		given = append(given, names...)
 	}
-	for _, w := range diagnoseUpgrade(migrations.Status{Version: 18, Latest: 18}) {
+	for _, w := range append(diagnoseUpgrade(migrations.Status{Version: 18, Latest: 18}), diagnoseConsumers([]consumeradmin.Danger{{Expired: true}, {Share: 0.5}})...) {
 		given = append(given, w.Name)
 	}
 	firstCells := captures(`\n\| ([^|]+)`, table(t, "docs/operations.md", "Warning"))
