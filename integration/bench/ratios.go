@@ -28,6 +28,8 @@ func peerRatios() []ratio {
 		against("Publish to delivery", "latency", medianMS, jetStreamSync).most(1),
 		against("Publish to delivery", "latency", p99MS, jetStreamSync).most(1),
 		against("Quiet connections", "memory", perConnectionKiB, centrifugoPostgres).most(0.7),
+		against("One worker", "consume", perSecond, jetStreamLazy).least(1),
+		{work: "One worker", metric: perSecond, ours: cell{"consume", gapless.label}, theirs: cell{"consume", jetStreamRoomy}, atLeast: 1},
 	}
 }
 
@@ -51,6 +53,7 @@ func ownRatios() []ratio {
 		grown(tenfoldMemory, "memory", perConnectionKiB),
 		{work: disturbed, metric: p99MS, ours: cell{"isolation", disturbed}, theirs: cell{"isolation", undisturbed}, atMost: 2},
 		paged(rareStreamMS), paged(rarePrefixMS), paged(everythingMS),
+		{work: fourWorkers, metric: perSecond, ours: cell{"workers", fourWorkers}, theirs: cell{"workers", oneWorker}, atLeast: 3.5},
 		{work: "Publishes with a distant database", metric: perSecond, ours: cell{"distant", gapless.label}, theirs: publishes},
 		{work: "Share of Postgres's ceiling", metric: perSecond, ours: publishes, theirs: cell{"ceiling", ceilingInOrder}},
 		{work: "Share of Postgres's ceiling", metric: perSecond, ours: publishes, theirs: cell{"ceiling", ceilingAnyOrder}},

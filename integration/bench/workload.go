@@ -25,7 +25,7 @@ func workloads(s size) []workload {
 	return []workload{
 		publishWorkload(s), fanOutWorkload(s), catchUpWorkload(s), coldWorkload(s), latencyWorkload(s), memoryWorkload(s),
 		isolationWorkload(s), resumeWorkload(s), distantWorkload(s), sqlWorkload(s), nodesWorkload(s), ceilingWorkload(s),
-		sdkWorkload(s), jsWorkload(s),
+		sdkWorkload(s), jsWorkload(s), consumeWorkload(s), workersWorkload(s),
 		// These come last, as they leave the disk busy.
 		stalledWorkload(s), tenfoldWorkload(s), pagingWorkload(s), removalWorkload(s),
 	}
