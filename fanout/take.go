@@ -11,7 +11,7 @@ const (
 )
 
 // A Delivery is one frame for the client: an event, a notice or ACCESS, or else SUBSCRIBED,
-// SYNCED, SYNC_REQUIRED, SKIPPED, PROGRESS or CLOSED.
+// SYNCED, SYNC_REQUIRED, SKIPPED, PROGRESS or CLOSED. A consumer's job has both an Event and a Frame.
 type Delivery struct {
 	Sub   int64
 	Event *Event

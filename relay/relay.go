@@ -21,6 +21,7 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/consumer"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/origin"
@@ -193,6 +194,7 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 		return err
 	}
 	r.node.Presence = presence.Start(r.node.Store.Presence(), c.PresenceGrace)
+	r.node.Consumers = consumer.Start(consumer.Database(r.node.Store.Consumers()), r.node.Hub)
 	return nil
 }
 
@@ -244,6 +246,9 @@ func (r *Relay) release() {
 	r.node.Abort()
 	if r.node.Presence != nil {
 		r.node.Presence.Close()
+	}
+	if r.node.Consumers != nil {
+		r.node.Consumers.Close()
 	}
 	if r.node.Grants != nil {
 		r.node.Grants.Close()

@@ -11,8 +11,8 @@ import (
 const (
 	// batchBytes is the most that one Take of the feed gives, unless that is one event.
 	batchBytes = 64 << 10
-	// These cover what a transport puts around a message, around an event, and any other frame.
-	messageOverhead, eventOverhead, frameBytes = 16, 48, 1024
+	// These cover what a transport puts around a message, an event and a job, and any other frame.
+	messageOverhead, eventOverhead, jobOverhead, frameBytes = 16, 48, 96, 1024
 )
 
 var deliveryLists = sync.Pool{New: func() any { return new([]fanout.Delivery) }}
@@ -41,22 +41,33 @@ func (s *Session) Ready() <-chan struct{} { return s.feed.Ready() }
 func (s *Session) NextBatch(ctx context.Context) (Batch, error) {
 	// Memory comes first, so that a large event waits in the send queue, where it can still
 	// be dropped. Asking for its full size leaves the budget's reserve to small writes.
-	taken := max(batchBytes, s.feed.NextSize())
+	return s.takeBatch(ctx, max(batchBytes, s.feed.NextSize()), s.feed.Take)
+}
+
+// NextJobs is [Session.NextBatch] for the frames of the session's workers, whose queues the account already holds.
+func (s *Session) NextJobs(ctx context.Context) (Batch, error) {
+	return s.takeBatch(ctx, batchBytes, func(dst []fanout.Delivery) ([]fanout.Delivery, error) { return s.workers.Take(dst), nil })
+}
+
+func (s *Session) takeBatch(ctx context.Context, taken int, take func([]fanout.Delivery) ([]fanout.Delivery, error)) (Batch, error) {
 	if err := s.account.Take(ctx, memory.Writes, taken); err != nil {
 		return Batch{}, err
 	}
 	b := Batch{account: s.account, deliveries: deliveryLists.Get().(*[]fanout.Delivery)}
-	*b.deliveries, b.Ended = s.feed.Take((*b.deliveries)[:0])
+	*b.deliveries, b.Ended = take((*b.deliveries)[:0])
 	size := messageOverhead
 	for _, d := range *b.deliveries {
-		if d.Event != nil {
-			size += len(d.Event.JSON) + eventOverhead
-		} else {
+		switch {
+		case d.Event == nil:
 			size += frameBytes
+		case d.Frame == nil:
+			size += len(d.Event.JSON) + eventOverhead
+		default:
+			size += len(d.Event.JSON) + jobOverhead
 		}
 	}
 	if all := *b.deliveries; size > batchBytes && len(all) == 1 {
-		b.Large, size = all[0].Event.JSON, messageOverhead+eventOverhead
+		b.Large, size = all[0].Event.JSON, messageOverhead+jobOverhead
 		b.releaseLarge = s.account.Share(b.Large)
 	}
 	b.buffer = memory.NewBuffer(min(size, batchBytes))

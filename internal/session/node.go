@@ -13,6 +13,7 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/consumer"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/notify"
@@ -45,12 +46,13 @@ type Node struct {
 	// Auth is nil on a relay that lets every client do everything.
 	Auth *auth.Authenticator
 	// Grants is nil on a relay that ignores stored grants.
-	Grants   *access.Cache
-	Presence *presence.Tracker
-	Names    setting.Names
-	Limits   protocol.Limits
-	Quotas   Quotas
-	Metrics  *metrics.Recorder
+	Grants    *access.Cache
+	Presence  *presence.Tracker
+	Consumers *consumer.Manager
+	Names     setting.Names
+	Limits    protocol.Limits
+	Quotas    Quotas
+	Metrics   *metrics.Recorder
 
 	// ctx ends at Stop, and aborted at Abort.
 	ctx, aborted context.Context
@@ -126,6 +128,7 @@ func (n *Node) start(cost usage) (*Session, error) {
 	if cost.connections > 0 {
 		s.feed = n.Hub.OpenFor(s.account)
 		s.presence = n.Presence.Connect(s.cancel)
+		s.workers = n.Consumers.Connect(s.account)
 	}
 	return s, nil
 }

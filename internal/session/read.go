@@ -13,25 +13,48 @@ import (
 // from is "now", "earliest" or empty.
 func (s *Session) Subscribe(ctx context.Context, streams []string, from string, r fanout.Request) (err error) {
 	r.Earliest = StartsAtEarliest(from, r.Latest)
-	if from != "" && from != protocol.FromEarliest && from != protocol.FromNow {
-		return protocol.CodeBadRequest.Errorf(`"from" is %.64q; use "now" or "earliest"`, from)
+	if err := checkFrom(from); err != nil {
+		return err
 	}
 	if r.Latest && r.Last != nil {
 		return protocol.CodeBadRequest.Errorf(`"latest" does not go with "last"; leave out one of the two`)
 	} else if err := s.checkReadOptions(r.SkipRemoved, r.Latest, r.Since); err != nil {
 		return err
 	}
-	limits := s.node.Limits
-	subscriptions, patterns := s.feed.Load()
-	if subscriptions >= limits.MaxSubscriptions {
-		return protocol.CodeTooMany.Errorf(
-			"this connection has its limit of %d subscriptions; end one, or put several patterns in one", limits.MaxSubscriptions)
+	room, err := s.roomForSub(r.ID)
+	if err != nil {
+		return err
 	}
-	if r.Patterns, err = s.readable(ctx, streams, limits.MaxPatterns-patterns, r.Allowed, r.AsOf); err != nil {
+	if r.Patterns, err = s.readable(ctx, streams, room, r.Allowed, r.AsOf); err != nil {
 		return err
 	}
 	r.Rights = liveRights{s}
 	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
+}
+
+func checkFrom(from string) error {
+	if from != "" && from != protocol.FromEarliest && from != protocol.FromNow {
+		return protocol.CodeBadRequest.Errorf(`"from" is %.64q; use "now" or "earliest"`, from)
+	}
+	return nil
+}
+
+// roomForSub returns how many patterns another subscription or worker may have. The two share their ids and limits.
+func (s *Session) roomForSub(id int64) (patterns int, err error) {
+	limits := s.node.Limits
+	subscriptions, subscribed := s.feed.Load()
+	workers, consumed := s.workers.Load()
+	if subscriptions+workers >= limits.MaxSubscriptions {
+		return 0, protocol.CodeTooMany.Errorf(
+			"this connection has its limit of %d subscriptions; end one, or put several patterns in one", limits.MaxSubscriptions)
+	} else if s.workers.Has(id) {
+		return 0, subInUse(id)
+	}
+	return limits.MaxPatterns - subscribed - consumed, nil
+}
+
+func subInUse(id int64) error {
+	return protocol.CodeBadRequest.Errorf("sub %d is in use; pick a new number for each subscription and each worker", id)
 }
 
 // StartsAtEarliest reports whether a subscription that gives no cursor, time or count starts with all that is kept.
@@ -70,14 +93,20 @@ func (s *Session) FinalID(ctx context.Context, stream string) (int64, error) {
 	return id, err
 }
 
-// Unsubscribe ends a subscription, if there is one.
-func (s *Session) Unsubscribe(id int64) { s.feed.Unsubscribe(id) }
+// Unsubscribe ends a subscription or a worker, if there is one.
+func (s *Session) Unsubscribe(id int64) {
+	s.feed.Unsubscribe(id)
+	s.workers.Drop(id)
+}
 
-// HasSubscription reports whether one with this id is open.
-func (s *Session) HasSubscription(id int64) bool { return s.feed.Has(id) }
+// HasSubscription reports whether one with this id is open, or a worker.
+func (s *Session) HasSubscription(id int64) bool { return s.feed.Has(id) || s.workers.Has(id) }
 
 // UnsubscribeAll frees what is queued for a connection that can no longer be written to.
-func (s *Session) UnsubscribeAll() { s.feed.Close() }
+func (s *Session) UnsubscribeAll() {
+	s.feed.Close()
+	s.workers.Close()
+}
 
 // unlessEnded replaces the outcome of a read during which the token ran out.
 func (s *Session) unlessEnded(outcome error) error {

@@ -15,7 +15,9 @@ const removalTimeout = 10 * time.Second
 // Features returns what the node can serve now, as WELCOME lists it.
 func (n *Node) Features() []string {
 	if n.Store.Health().Upgraded {
-		return []string{protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState, protocol.FeatureAccess, protocol.FeaturePresence}
+		return []string{
+			protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState, protocol.FeatureAccess, protocol.FeaturePresence, protocol.FeatureConsumers,
+		}
 	}
 	return []string{protocol.FeatureSync}
 }

@@ -28,6 +28,7 @@ func (s *Session) rightsChanged(within protocol.Patterns, change *protocol.Curso
 	s.rightsChanges.Add(1)
 	if s.feed != nil {
 		s.feed.Review(auth.WithPresence(within), change)
+		s.workers.Review()
 		// For a new token, within covers only the reads.
 		s.reviewPresence(func(stream string) bool { return change == nil || within.Match(stream) })
 	}

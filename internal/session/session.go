@@ -11,6 +11,7 @@ import (
 	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
+	"github.com/gapless-relay/gapless/internal/consumer"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/presence"
@@ -31,6 +32,7 @@ type Session struct {
 	publisher *store.Publisher
 	feed      *fanout.Conn   // its subscriptions and send queue; nil for an HTTP request
 	presence  *presence.Conn // nil for an HTTP request
+	workers   *consumer.Conn // likewise
 	account   *memory.Account
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
@@ -161,7 +163,7 @@ func (s *Session) endLocked(cause error) {
 	s.cancel(endOf(s.grant.Load(), cause))
 	s.grant.Store(nil)
 	if s.feed != nil {
-		s.feed.Close()
+		s.UnsubscribeAll()
 		s.presence.Close(!errors.Is(cause, ErrRevoked))
 	}
 }
@@ -178,8 +180,9 @@ func (s *Session) access() (*auth.Grant, error) {
 func (s *Session) Close() {
 	s.cancel(nil)
 	if s.feed != nil {
-		s.feed.Close()
+		s.UnsubscribeAll()
 		s.presence.Close(true)
+		s.workers.Wait()
 	}
 	s.releaseStored()
 	s.account.Close()

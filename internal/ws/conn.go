@@ -49,7 +49,7 @@ type conn struct {
 	// Owned by the reader.
 	overflow fanout.Overflow
 	// These are set if HELLO listed those features.
-	removal, access bool
+	removal, access, consumers bool
 	// credentials came with the upgrade. The token is kept only until HELLO, and the
 	// request only for an application's login.
 	credentials auth.Credentials

@@ -50,6 +50,7 @@ func (c *conn) hello(f *protocol.Frame, err error) {
 		c.overflow = fanout.Repair
 	}
 	c.removal, c.access = slices.Contains(f.Features, protocol.FeatureRemoval), slices.Contains(f.Features, protocol.FeatureAccess)
+	c.consumers = slices.Contains(f.Features, protocol.FeatureConsumers)
 	c.replies.send(&protocol.Frame{
 		Type: protocol.TypeWelcome, Conn: c.id, Features: c.server.node.Features(), Limits: &c.server.node.Limits,
 	})

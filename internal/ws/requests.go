@@ -46,6 +46,12 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return c.changePresence(f)
 	case protocol.TypeMembers:
 		return c.members(f)
+	case protocol.TypeConsume:
+		return c.consume(f)
+	case protocol.TypeAck, protocol.TypeNack, protocol.TypeRelease, protocol.TypeAlive:
+		c.session.Workers().Handle(f)
+	case protocol.TypeStop:
+		return c.stop(f)
 	case protocol.TypeSync:
 		c.session.Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
 	case protocol.TypeUnsubscribe:
@@ -58,7 +64,7 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		return protocol.CodeBadRequest.Errorf("HELLO was already sent; it comes once, first")
 	default:
 		return protocol.CodeBadRequest.Errorf(
-			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, ERASE, STREAMS, JOIN, LEAVE, MEMBERS, AUTH or HEARTBEAT", string(f.Type))
+			"unknown type %.64q; send PUBLISH, SUBSCRIBE, SYNC, UNSUBSCRIBE, HISTORY, ERASE, STREAMS, JOIN, LEAVE, MEMBERS, CONSUME, AUTH or HEARTBEAT", string(f.Type))
 	}
 	return nil
 }
@@ -67,7 +73,8 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 // client's eyes, so it is never sent for one that goes on.
 func (c *conn) refuse(f *protocol.Frame, err error) {
 	answer := refusal(f.Ref, err)
-	if f.Type == protocol.TypeSubscribe && f.Sub != 0 && c.authenticated.Load() && !c.session.HasSubscription(f.Sub) {
+	opens := f.Type == protocol.TypeSubscribe || f.Type == protocol.TypeConsume
+	if opens && f.Sub != 0 && c.authenticated.Load() && !c.session.HasSubscription(f.Sub) {
 		answer.Type, answer.Ref, answer.Sub = protocol.TypeClosed, 0, f.Sub
 	}
 	c.replies.send(answer)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/protocol"
 )
@@ -18,7 +19,9 @@ func (c *conn) write() error {
 		case <-c.socket.due:
 			err = cmp.Or(c.socket.writeControl(), c.replies.writeWaiting(c.writeMessage))
 		case <-c.session.Ready():
-			err = c.writeDeliveries()
+			err = c.writeDeliveries(c.session.NextBatch)
+		case <-c.session.Workers().Ready():
+			err = c.writeDeliveries(c.session.NextJobs)
 		}
 		if err != nil {
 			return err
@@ -33,12 +36,12 @@ func (c *conn) writeMessage(message []byte) error {
 	return c.socket.writeFrame(opText, append(message, ']'))
 }
 
-func (c *conn) writeDeliveries() error {
+func (c *conn) writeDeliveries(next func(context.Context) (session.Batch, error)) error {
 	// WELCOME must not be overtaken by the frames of a SUBSCRIBE sent with HELLO.
 	if err := c.replies.writeWaiting(c.writeMessage); err != nil {
 		return err
 	}
-	batch, err := c.session.NextBatch(c.ctx)
+	batch, err := next(c.ctx)
 	if err != nil {
 		c.close(closeReasonFor(err), closeGrace)
 		return nil
@@ -73,18 +76,25 @@ func encodeBatch(batch *session.Batch) []byte {
 			message = d.Frame.AppendJSON(message)
 			continue
 		}
-		start := `{"type":"EVENT","sub":`
-		if d.Event.IsNotice() {
-			start = `{"type":"ERASED","sub":`
-		} else if d.Event.IsAccess() {
-			start = `{"type":"ACCESS","sub":`
-		}
-		message = append(strconv.AppendInt(append(message, start...), d.Sub, 10), ',')
+		message = appendEventStart(message, d)
 		if batch.Large == nil {
 			message = append(message, d.Event.JSON[1:]...)
 		}
 	}
 	return message
+}
+
+func appendEventStart(message []byte, d fanout.Delivery) []byte {
+	start := `{"type":"EVENT","sub":`
+	switch {
+	case d.Frame != nil:
+		return appendJobStart(message, d)
+	case d.Event.IsNotice():
+		start = `{"type":"ERASED","sub":`
+	case d.Event.IsAccess():
+		start = `{"type":"ACCESS","sub":`
+	}
+	return append(strconv.AppendInt(append(message, start...), d.Sub, 10), ',')
 }
 
 // writeClosing sends the last frame. If the relay is the one that closes, it first
