@@ -40,7 +40,7 @@ func TestNoNameInAListingPassesForEveryoneOrReachesTheTerminalRaw(t *testing.T) 
 	if got := strings.Join(strings.Fields(table.String()), " "); got != want {
 		t.Errorf("the table is %q, want %q", got, want)
 	}
-	if err := writeGrantsAsJSON(&lines, page); err != nil || !strings.Contains(lines.String(), `"\u001b[2J\t\u009b"`) {
+	if err := writeJSONLines(&lines, page); err != nil || !strings.Contains(lines.String(), `"\u001b[2J\t\u009b"`) {
 		t.Errorf("the JSON is %q (%v)", lines.String(), err)
 	}
 }

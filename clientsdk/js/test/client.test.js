@@ -24,10 +24,8 @@ test("the bundle under test is fresh, and the client is under 10 KB gzipped", ()
 });
 
 test("no name that the builds shorten is a member of a type that others see", () => {
-  const faces =
-    "types wire client subscription errors internals port streams tabs latest-view presence-room presence-roster".split(
-      " ",
-    );
+  const core = "types wire client subscription errors internals port".split(" ");
+  const faces = [...core, "streams", "tabs", "latest-view", "presence-room", "presence-roster"];
   for (const face of faces) {
     const source = readFileSync(new URL(`../src/${face}.ts`, import.meta.url), "utf8");
     const types = source.match(/^(export )?(interface .*?^}|type .*?;$(?!\n ))/gms)?.join("\n") ?? "";

@@ -1,7 +1,7 @@
 // Signing in, and the list of rooms.
 import { connect } from "/live/v1/client.js";
 import { latest } from "/live/v1/latest.js";
-import { $, api, element, onSubmit, showProblem } from "./helpers.js";
+import { $, api, avatar, element, onSubmit, showProblem } from "./helpers.js";
 import { openRoom } from "./room.js";
 
 const startOver = () => location.replace("/");
@@ -49,7 +49,8 @@ function showRooms(events, openId) {
     const last = events.get(`chat.${id}`);
     const preview = typeof last?.data?.text === "string" ? `${last.from}: ${last.data.text}` : "No messages yet";
     const link = element("a", { href: `#${id}`, ariaCurrent: id === openId ? "page" : null });
-    link.append(element("b", {}, info.data.name), element("span", { className: "quiet" }, preview));
+    const { name } = info.data;
+    link.append(avatar(name), element("b", {}, name), element("span", { className: "quiet" }, preview));
     rooms.push({ link, newest: (last ?? info).id });
   }
   $("#rooms").replaceChildren(...rooms.sort((a, b) => b.newest - a.newest).map(({ link }) => link));

@@ -7,6 +7,15 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+/** Makes a badge with a name's first letter, in a colour that the name decides. */
+export function avatar(name) {
+  const letters = [...name];
+  const badge = element("i", { className: "avatar", ariaHidden: true }, letters[0] ?? "");
+  const hue = letters.reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 0);
+  badge.style.setProperty("--hue", hue);
+  return badge;
+}
+
 let problemTimer;
 
 export function showProblem(error) {

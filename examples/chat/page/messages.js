@@ -1,23 +1,26 @@
 // The open room's messages. They are durable events, so nobody misses one.
 import { isErasedBy } from "/live/v1/client.js";
-import { $, api, element, onSubmit, showProblem } from "./helpers.js";
+import { $, api, avatar, element, onSubmit, showProblem } from "./helpers.js";
 
 const PAGE = 50;
 /** The lines of messages that the relay has yet to confirm, in any room, each with its stream. */
 const unconfirmed = new Map();
 
-function line(from, note, text, ...buttons) {
+function line(from, me, note, text, ...buttons) {
   const head = element("header", {}, element("b", {}, from), element("small", { className: "quiet" }, note));
   head.append(...buttons);
-  return element("article", {}, head, element("p", {}, text));
+  return element("article", { className: from === me ? "mine" : "" }, avatar(from), head, element("p", {}, text));
 }
 
 /** The relay vouches for `from`. The data is whatever a member's browser sent. */
-function lineOf({ id, ts, from, data }, me) {
-  const time = new Date(ts / 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+function lineOf({ id, ts, from = "", data }, me) {
+  const sent = new Date(ts / 1000);
+  const isToday = sent.toDateString() === new Date().toDateString();
+  const time = sent.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "short" });
   const onclick = () => api("DELETE", `messages/${id}`).catch(showProblem);
   const buttons = from === me ? [element("button", { className: "link", onclick }, "Delete")] : [];
-  return Object.assign(line(from, time, typeof data?.text === "string" ? data.text : "", ...buttons), { eventId: id });
+  const text = typeof data?.text === "string" ? data.text : "";
+  return Object.assign(line(from, me, time, text, ...buttons), { eventId: id });
 }
 
 export async function openMessages(client, me, stream, signal, setTyping) {
@@ -25,11 +28,12 @@ export async function openMessages(client, me, stream, signal, setTyping) {
   messages.replaceChildren();
   pending.replaceChildren(...[...unconfirmed.keys()].filter((line) => unconfirmed.get(line) === stream));
   earlier.hidden = true;
+  $("#send").reset(); // a draft was meant for the room before
 
   // The client keeps a publish through an outage, and it is stored once. The sendId pairs it with its event.
   onSubmit($("#send"), ({ text }) => {
     const sendId = Math.random();
-    const waiting = Object.assign(line(me, "Sending…", text), { sendId });
+    const waiting = Object.assign(line(me, me, "Sending…", text), { sendId });
     unconfirmed.set(waiting, stream);
     pending.append(waiting);
     scroller.scrollTop = scroller.scrollHeight;

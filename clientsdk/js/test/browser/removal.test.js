@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { GaplessError } from "../../../../internal/jsclient/client.js";
 import { erase, eraseStream, listStreams } from "../../../../internal/jsclient/streams.js";
 import {
@@ -7,7 +6,6 @@ import {
   newContext,
   nodeClient,
   openPage,
-  root,
   startSite,
   test,
   together,
@@ -16,8 +14,6 @@ import {
 } from "../harness/index.js";
 import { consoleContext, openConsole, shownIds } from "./console.js";
 import { assertSeen, follow, publishMany } from "./follower.js";
-
-const _read = (path) => readFileSync(`${root}/${path}`, "utf8");
 
 /** Like the worker of v0.1.0, it announces no features. It serves nobody, so a tab that trusts it never connects. */
 const OLD_WORKER = `onconnect = ({ ports: [port] }) => {

@@ -1,10 +1,6 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { dev, nodeClient, root, test, together, uniqueStream, until } from "../harness/index.js";
+import { dev, nodeClient, test, together, uniqueStream, until } from "../harness/index.js";
 import { publishMany } from "./follower.js";
-
-const _read = (path) => readFileSync(join(root, path), "utf8");
 
 async function collect(events, count = Infinity) {
   const ids = [];

@@ -92,7 +92,20 @@ test("the chat example", async (t) => {
     await bothShow("#typing", "");
   });
 
+  await t.test("a draft does not follow its writer into another room", async () => {
+    await bob.fill("#send input", "for this room only");
+    await enter(bob, "#new-room", "Other");
+    await shows(bob, "h2", "Other");
+    assert.equal(await bob.inputValue("#send input"), "");
+    await bob.click("[aria-label='Leave the room']");
+    await shows(bob, "#rooms b", "<i>Plans</i>");
+    await bob.click("#rooms a");
+    await until("both to be online", async () => (await textsOf(bob, ".online")).length === 2);
+  });
+
   await t.test("a message waits through a restart and arrives once, and nobody leaves", async () => {
+    const newestChange = () => chat.sql("SELECT max(id) FROM gapless.events WHERE stream LIKE '$presence.%'");
+    const before = await newestChange();
     await chat.stop();
     await ann.waitForSelector("#offline");
     await enter(ann, "#send", "still there?");
@@ -100,7 +113,9 @@ test("the chat example", async (t) => {
     await chat.start();
     await bothShow("#messages p", "<img src=x>", "still there?");
     await shows(ann, "#pending p");
-    assert.equal(await chat.sql("SELECT count(*) FROM gapless.events WHERE stream LIKE '$presence.%'"), "2");
+    const connected = "SELECT count(*) FROM gapless.sessions WHERE leaves_at IS NULL";
+    await until("both to have joined again", async () => (await chat.sql(connected)) === "2");
+    assert.equal(await newestChange(), before);
   });
 
   await t.test("only its sender can delete a message", async () => {
@@ -141,8 +156,7 @@ test("the chat example", async (t) => {
     await Promise.all([bob, otherDevice].map((page) => page.waitForSelector("#sign-in")));
     await shows(ann, "#members span", "ann");
     await shows(ann, "#messages b:not(:text-is('ann'))");
-    const traces =
-      "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%'";
+    const traces = "SELECT count(*) FROM gapless.events WHERE concat(sender, data) LIKE '%Böb%'";
     await until("the erasure", async () => (await chat.sql(traces)) === "0");
   });
 
