@@ -193,16 +193,19 @@ func testKilledNode(t *testing.T) {
 func testFrozenNode(t *testing.T) {
 	const tryAgainLater = 1013
 	r := newRoom(t)
-	frozen, healthy := r.startNode(), r.startNode()
+	frozen, unused, healthy := r.startNode(), r.startNode(), r.startNode()
+	first := unused.Client() // its node has never had a member
 	gone, silent, mover, newcomer := r.joinBare(frozen, "gone"), r.joinBare(frozen, "silent"), r.joinBare(frozen, "mover"), frozen.Client()
 	before, froze := r.head(), time.Now()
 
 	frozen.Freeze()
+	unused.Freeze()
 	// These wait in the node's sockets.
 	gone.Send(joinFrame("gone", "2"))
 	silent.Send(joinFrame("silent", "2"))
 	mover.Send(joinFrame("mover", "2"))
 	newcomer.Send(joinFrame("newcomer", "2"))
+	first.Send(joinFrame("first", "2"))
 	gone.Cut()
 	mover.Cut()
 	r.joinBare(healthy, "mover").Conn.CloseRead(t.Context())
@@ -211,7 +214,8 @@ func testFrozenNode(t *testing.T) {
 	r.wantLeftInTime(froze)
 
 	frozen.Thaw()
-	for _, client := range []*harness.Client{silent, newcomer} {
+	unused.Thaw()
+	for _, client := range []*harness.Client{silent, newcomer, first} {
 		for _, frame := range client.ExpectClose(tryAgainLater) {
 			if frame.Type == protocol.TypeOK {
 				t.Errorf("a JOIN from before the freeze got %s", harness.Show(frame))
@@ -219,10 +223,11 @@ func testFrozenNode(t *testing.T) {
 		}
 	}
 	r.admit(frozen.Addr, []string{"later"})
+	r.admit(unused.Addr, []string{"last"})
 	frozen.WaitForMetric("gapless_connections", 1)
 	r.awaitCalm()
-	r.wantEvents(before, "leave gone", "leave silent", "join later")
-	r.wantMembers("mover", "later")
+	r.wantEvents(before, "leave gone", "leave silent", "join later", "join last")
+	r.wantMembers("mover", "later", "last")
 }
 
 func testRollingRestart(t *testing.T) {

@@ -16,6 +16,8 @@ const (
 	shortestPause = 100 * time.Millisecond
 	// fullLookInterval is how often a poll ignores its watermark, should a change of the clock have hidden a session.
 	fullLookInterval = 5 * time.Minute
+	// longestStall is how long the worker may stand still before the node's lease has surely ended.
+	longestStall = lease.Term + lease.Margin
 )
 
 // A worker does all of a node's presence work in the database, one statement at a time.
@@ -47,10 +49,15 @@ func newWorker(t *Tracker) *worker { return &worker{tracker: t, db: t.db, holder
 
 // run returns when running has ended and the queue is empty, or when writing has ended.
 func (w *worker) run(running, writing context.Context) {
-	for writing.Err() == nil {
+	for turnAt := time.Now(); writing.Err() == nil; {
 		if running.Err() == nil && !time.Now().Before(w.pollAt) {
 			w.poll(running)
 		}
+		// The database cannot fence a node that has never registered, but what waits in its sockets is as stale.
+		if w.seq == 0 && time.Since(turnAt) > longestStall {
+			w.tracker.fence()
+		}
+		turnAt = time.Now()
 		if batch := w.tracker.takeBatch(); len(batch) > 0 || w.mustRegister {
 			answer(batch, w.write(writing, batch))
 			continue
