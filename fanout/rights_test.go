@@ -14,7 +14,7 @@ import (
 )
 
 func allowedRequest(g Rights) Request {
-	return Request{ID: 1, Patterns: everything, Rights: g, Allowed: true, Access: true, Removal: true}
+	return Request{ID: 1, Patterns: patterns("*"), Rights: g, Allowed: true, Access: true, Removal: true}
 }
 
 func (r *rig) liveAllowed(g *grants) *client {
