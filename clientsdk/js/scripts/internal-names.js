@@ -2,7 +2,7 @@
 // leaves room in the main entry's 10 KB. A name must not be listed if applications, the relay, a worker or another
 // bundle sees it anywhere. A test checks that.
 export const INTERNAL_NAMES = `
-  abandoned accessBytes announce answer attach check checkTimeout connection detach dial disconnect ended erasure expiry
+  abandoned announce answer attach check checkTimeout connection detach dial disconnect ended erasure expiry
   fail first firstReplayEnd flush handle host inbox kind lastReplayActivity loss nextRef notBefore offers onFrames
   position received requests resume retryAfterMs routes sendDueRequest settle started stateChanged subscriptions take
   timer wake welcome welcomed
