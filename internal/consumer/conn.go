@@ -68,11 +68,15 @@ func (c *Conn) Consume(ctx context.Context, r Request) error {
 	} else if err := d.admit(r); err != nil {
 		return err
 	}
+	return c.start(ctx, r, d)
+}
+
+func (c *Conn) start(ctx context.Context, r Request, d definition) error {
 	hub := c.manager.hub
 	feed := hub.OpenFor(c.account)
-	err = feed.Subscribe(ctx, fanout.Request{ID: r.Sub, Patterns: r.Patterns, Overflow: fanout.Repair, Removal: true, SkipRemoved: true})
+	err := feed.Subscribe(ctx, fanout.Request{ID: r.Sub, Patterns: r.Patterns, Overflow: fanout.Repair, Removal: true, SkipRemoved: true})
 	if err == nil {
-		err = c.start(&reader{hub: hub, feed: feed, spans: make(chan fanout.Span, 1), worker: &worker{
+		err = c.add(&reader{hub: hub, feed: feed, spans: make(chan fanout.Span, 1), worker: &worker{
 			Request: r, conn: c, id: 1 + rand.Int64N(1<<62), consumer: d.ID, wake: notify.New(), heardAt: time.Now(),
 			windowJobs: min(partitionWindowJobs, workerWindowJobs/d.Partitions), windowBytes: workerWindowBytes / d.Partitions,
 			queueBytes: max(leastQueueBytes, workerQueueBytes/d.Partitions),
@@ -102,8 +106,8 @@ func (d definition) admit(r Request) error {
 	return nil
 }
 
-// start checks the rights under the lock, so a change is either seen here, or [Conn.Review] finds the worker.
-func (c *Conn) start(r *reader) error {
+// add checks the rights under the lock, so a change is either seen here, or [Conn.Review] finds the worker.
+func (c *Conn) add(r *reader) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w := r.worker

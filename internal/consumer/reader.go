@@ -16,7 +16,7 @@ const (
 	tickInterval = time.Second
 	// readPause follows a read that failed or found no memory.
 	readPause = 250 * time.Millisecond
-	// shortFor is how long a worker reads nothing ahead for stuck partitions, after memory ran short.
+	// shortFor is how long a worker reads only what it can send at once, after memory ran short.
 	shortFor = 10 * time.Second
 )
 
@@ -115,8 +115,10 @@ func (p *partition) runsLowLocked() bool { return p.queuedBytes <= p.worker.queu
 
 // takesLocked reports whether the partition is one to read for.
 func (r *reader) takesLocked(p *partition) bool {
-	stuck := p.phase != flowing || p.windowFullLocked()
-	return p.phase != leaving && !p.revoked && (!stuck || time.Since(r.shortAt) > shortFor)
+	if time.Since(r.shortAt) < shortFor {
+		return p.phase == flowing && !p.revoked && len(p.queue) == 0 && !p.windowFullLocked()
+	}
+	return p.phase != leaving && !p.revoked
 }
 
 // starts returns the positions of the partitions that run low, in order.
