@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
-import { dev, newContext, openPage, test, until } from "../harness/index.js";
+import { join } from "node:path";
+import { dev, newContext, openPage, root, run, scratch, test, until } from "../harness/index.js";
 import { openReadme, sql } from "./readme.js";
 
 /** Passes requests on to `dev`. Each of `faults` is done to one publish, in turn. */
@@ -102,6 +103,31 @@ test("the agent example", async (t) => {
     assert.deepEqual(
       responses.map(({ status }) => status),
       [404, 400, 400],
+    );
+  });
+
+  await t.test("two workers give each mention one reply, though one is killed", async () => {
+    await run("go", ["build", "-o", join(scratch, "answerer"), "./examples/agent/answerer"], { cwd: root });
+    const workers = [await type(/waiting for mentions/), await type(/waiting for mentions/)];
+    await type();
+    assert.match(await type(), /"stream":"reply.lobby".*You asked: “Are you there\?”/);
+
+    const mention = (count) =>
+      sql(`SELECT gapless.publish('mention.' || i % 20, '"Why?"') FROM generate_series(1, ${count}) i`);
+    await until("both to answer", async () => {
+      await mention(20);
+      return workers.every(({ output }) => output().includes("answered"));
+    });
+    await mention(100);
+    await workers[0].stop("SIGKILL");
+    await sql("SELECT gapless.publish('mention.bad', '7')");
+    await until("the bad one to be parked", async () => (await sql("SELECT count(*) FROM gapless.parked")) === "1");
+    await until("the rest", async () => (await sql("SELECT waiting FROM gapless.consumers")) === "0");
+    assert.equal(
+      await sql(
+        "SELECT data::json->>'to' FROM gapless.events WHERE stream LIKE 'reply.%' ORDER BY (data::json->>'to')::bigint",
+      ),
+      await sql("SELECT id FROM gapless.events WHERE stream LIKE 'mention.%' AND stream <> 'mention.bad' ORDER BY id"),
     );
   });
 

@@ -22,10 +22,13 @@ function copyExample(name, relayURL) {
 /**
  * Returns a function that types the next command of an example's README. The first two start `dev` and export its
  * database's URL, which the harness has done. With `ready`, the command is left running once its output matches.
+ * In place of `go run`, it runs the program of that name in the scratch folder.
  */
 export function openReadme(t, name, relayURL = dev.url) {
   const { checkout, readme } = copyExample(name, relayURL);
-  const [startsDev, exportsURL, ...lines] = /```sh\n(.*?)\n```/s.exec(readme)[1].split("\n");
+  const [startsDev, exportsURL, ...lines] = [...readme.matchAll(/```sh\n(.*?)\n```/gs)].flatMap(([, block]) =>
+    block.split("\n"),
+  );
   assert.equal(startsDev, "go run ./cmd/gapless dev");
   assert.match(exportsURL, /^export GAPLESS_DATABASE_URL=/);
   const running = [];
@@ -35,9 +38,12 @@ export function openReadme(t, name, relayURL = dev.url) {
   });
 
   return async (ready) => {
-    const command = lines.shift().replace("go run ./cmd/gapless", join(scratch, "gapless")).replace(/ & .*/, "");
-    const script = `cd "$1"; export GAPLESS_DATABASE_URL="$2" PYTHONUNBUFFERED=1; exec ${command}`;
-    const args = ["-ec", script, "bash", checkout, dev.databaseURL];
+    const command = lines
+      .shift()
+      .replace(/^go run \S+\/(\w+)/, (_, program) => join(scratch, program))
+      .replace(/ & .*/, "");
+    const script = `cd "$1"; export GAPLESS_DATABASE_URL="$2" GAPLESS_URL="$3" PYTHONUNBUFFERED=1; exec ${command}`;
+    const args = ["-ec", script, "bash", checkout, dev.databaseURL, dev.url];
     if (!ready) return run("bash", args);
     running.push(await start("bash", args, ready));
     return running.at(-1);

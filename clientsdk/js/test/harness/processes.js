@@ -45,5 +45,5 @@ export async function start(program, args, ready) {
     child.kill(signal);
     await exited;
   };
-  return { match, stop };
+  return { match, stop, output: () => output };
 }
