@@ -26,9 +26,6 @@ const (
 	TypeRevoke    Type = "REVOKE"
 )
 
-// CodeConsumerDeleted ends the workers of a consumer that was deleted.
-const CodeConsumerDeleted Code = "consumer_deleted"
-
 const maxPartitions = 256
 
 // PartitionOf returns which of a consumer's partitions has the stream's events.

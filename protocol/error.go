@@ -24,6 +24,8 @@ const (
 	CodeCursorInvalid Code = "cursor_invalid"
 	CodeConflict      Code = "conflict"
 	CodeStreamEnded   Code = "stream_ended"
+	// CodeConsumerDeleted ends the workers of a consumer that was deleted.
+	CodeConsumerDeleted Code = "consumer_deleted"
 )
 
 func (c Code) Error() string { return string(c) }
