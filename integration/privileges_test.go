@@ -38,7 +38,7 @@ var appRights = []string{
 	"cursor", "publish", "revoke", "schema_version", "erase", "set_retention", "unset_retention", "allow", "disallow", "escape",
 	"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 	"SELECT consumers", "SELECT parked", "ack", "reset_consumer", "delete_consumer", "remake_consumer", "consumer_figures", "partition_of",
-	"consumer_names", "describe_consumers", "read_parked",
+	"consumer_names", "describe_consumers", "read_parked", "matches",
 }
 
 func grantByDefault(t *testing.T, conn *pgx.Conn, to string, kinds ...string) {

@@ -23,10 +23,12 @@ var relayKind = roleKind{
 		"change_presence", "presence_batch", "presence_due", "sweep_presence", "presence_sweep", "read_roster",
 		"open_consumer", "find_consumer", "change_consumers", "consumers_batch", "survey_consumers", "consumer_figures",
 		"consumer_names", "describe_consumers", "read_parked", "note_retention", "endangered_consumers",
+		// The command "streams" calls this.
+		"matches",
 		// Nodes of v0.1.0 call these.
 		"append", "append_rows", "page", "trim", "trim_rows", "outbox_since", "drain", "drain_rows", "revocations_since",
 	},
-	tables: map[string][]string{"retention": {"SELECT"}, "consumers": {"SELECT"}},
+	tables: map[string][]string{"streams": {"SELECT"}, "retention": {"SELECT"}, "consumers": {"SELECT"}},
 }
 
 var appKind = roleKind{
@@ -38,6 +40,8 @@ var appKind = roleKind{
 		"begin_write", "request_erase", "queue_erase", "erase_progress", "preview_erase", "preview_retention",
 		// The command "consumers" calls these.
 		"consumer_names", "describe_consumers", "read_parked",
+		// The command "streams" calls this.
+		"matches",
 	},
 	tables: map[string][]string{
 		"events": {"SELECT"}, "streams": {"SELECT"}, "retention": {"SELECT"}, "grants": {"SELECT"}, "presence": {"SELECT"},

@@ -83,6 +83,7 @@ type selection struct {
 	Allowed     bool `help:"Take what you may read within the patterns, where the rest would be forbidden."`
 	SkipRemoved bool `help:"Carry on past events that retention has removed after the cursor."`
 	Notices     bool `help:"Also print the notices of erases, which have ids or through in place of data."`
+	Pretty      bool `help:"Print for people: local time, id, stream, sender and data."`
 }
 
 func (s selection) check() error {

@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/consumeradmin"
@@ -93,15 +91,6 @@ func firstFew(names []string, most int) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(names)-most)
 	}
 	return strings.Join(shown, ", ")
-}
-
-// aligned turns cells that end in tabs into columns.
-func aligned(rows string) string {
-	var text bytes.Buffer
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(table, rows) // a buffer cannot fail
-	_ = table.Flush()
-	return text.String()
 }
 
 type consumersParkedCmd struct {

@@ -3,11 +3,8 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -65,26 +62,6 @@ func (c *grantsCmd) Run(ctx context.Context) error {
 	})
 }
 
-// controlsLeftByJSON matches the control characters that encoding/json does not escape.
-var controlsLeftByJSON = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
-
-func writeJSONLines[Row any](w io.Writer, page []Row) error {
-	var lines strings.Builder
-	encoder := json.NewEncoder(&lines)
-	encoder.SetEscapeHTML(false)
-	for _, row := range page {
-		if err := encoder.Encode(row); err != nil {
-			return err
-		}
-	}
-	_, err := io.WriteString(w, escapeControls(lines.String()))
-	return err
-}
-
-func escapeControls(jsonText string) string {
-	return controlsLeftByJSON.ReplaceAllStringFunc(jsonText, func(control string) string { return fmt.Sprintf(`\u%04x`, []rune(control)[0]) })
-}
-
 // writeGrantTable aligns the columns within one page.
 func writeGrantTable(w io.Writer, header string, page []grant) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
@@ -97,12 +74,4 @@ func writeGrantTable(w io.Writer, header string, page []grant) error {
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", subject, quoteIfUnclear(g.Pattern), quoteIfUnclear(strings.Join(g.Rights, ",")))
 	}
 	return table.Flush()
-}
-
-// quoteIfUnclear quotes a name that a terminal would not show as it is, or that a reader could take for something else.
-func quoteIfUnclear(name string) string {
-	if quoted := strconv.Quote(name); quoted != `"`+name+`"` || strings.ContainsAny(name, " (") {
-		return quoted
-	}
-	return name
 }

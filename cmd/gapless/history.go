@@ -23,7 +23,7 @@ func (*historyCmd) Help() string {
   gapless history 'orders.*' > orders.jsonl
   gapless history 'alerts.*' --since 09:00
   gapless history 'order.*' --latest
-  gapless history chat.general --reverse --count 10`
+  gapless history chat.general --reverse --count 10 --pretty`
 }
 
 func (c *historyCmd) Run(ctx context.Context) error {
@@ -54,7 +54,7 @@ func (c *historyCmd) Run(ctx context.Context) error {
 // printPages requests each page itself, so that time spent blocked on the output
 // does not count towards --timeout.
 func (c *historyCmd) printPages(ctx context.Context, client *clientsdk.Client, query clientsdk.Query) error {
-	var out printer
+	out := newPrinter(c.Pretty)
 	var notedSkip bool
 	progress := stderr.track("written", !isTerminal(os.Stdout))
 	defer progress.stop()
@@ -70,8 +70,13 @@ func (c *historyCmd) printPages(ctx context.Context, client *clientsdk.Client, q
 			notedSkip = true
 			notef("skipping events that retention has removed")
 		}
-		if err := c.printPage(&out, page); err != nil || !page.More {
+		if err := c.printPage(out, page); err != nil {
 			return err
+		} else if !page.More {
+			if out.printed == 0 {
+				c.suggestPrefixes(ctx, client)
+			}
+			return nil
 		}
 		progress.events.Store(out.printed)
 		query = query.Next(page)

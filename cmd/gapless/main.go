@@ -24,6 +24,7 @@ type commands struct {
 	Serve      serveCmd      `cmd:"" help:"Run a relay on your database."`
 	Migrate    migrateCmd    `cmd:"" help:"Create, upgrade or remove the schema."`
 	Status     statusCmd     `cmd:"" help:"Describe the log, and warn of what weakens its promises."`
+	Streams    streamsCmd    `cmd:"" help:"Print the streams, with their sizes and last activity."`
 	Pub        pubCmd        `cmd:"" help:"Publish events, from an argument or from standard input."`
 	Sub        subCmd        `cmd:"" help:"Print events as they are published, one a line."`
 	History    historyCmd    `cmd:"" help:"Print the stored events, one a line."`

@@ -49,6 +49,18 @@ func TestUnknownVariableGetsTheNearestName(t *testing.T) {
 	}
 }
 
+func TestVariablesOfAKubernetesServiceBringNoWarning(t *testing.T) {
+	got := unknownVariables(newParser(new(commands)).Model, []string{
+		"GAPLESS_SERVICE_HOST=10.0.0.11", "GAPLESS_SERVICE_PORT=7480", "GAPLESS_SERVICE_PORT_HTTP=7480", "GAPLESS_PORT=tcp://10.0.0.11:7480",
+		"GAPLESS_PORT_7480_TCP=tcp://10.0.0.11:7480", "GAPLESS_PORT_7480_TCP_PROTO=tcp", "GAPLESS_PORT_7480_TCP_PORT=7480",
+		"GAPLESS_PORT_7480_TCP_ADDR=10.0.0.11", "GAPLESS_METRICS_PORT=tcp://10.0.0.12:7481", "GAPLESS_METRICS_SERVICE_HOST=10.0.0.12",
+		"GAPLESS_PORT=8080", // a person's guess at a setting
+	})
+	if len(got) != 1 || !strings.HasPrefix(got[0], "GAPLESS_PORT is not a setting") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestArgumentsKeepTheirBytes(t *testing.T) {
 	for _, data := range []string{"", "caf\xe9", "a,b"} {
 		if pub := parse(t, "pub", "a\xff", data).Pub; pub.Stream != "a\xff" || pub.Data == nil || *pub.Data != data {

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/gapless-relay/gapless/clientsdk"
@@ -50,13 +48,10 @@ func (c *membersCmd) printPage(header string, members []protocol.Member) error {
 	if c.JSON {
 		return writeJSONLines(stdout{}, members)
 	}
-	var text bytes.Buffer
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(table, header) // a buffer takes any write
+	rows := []byte(header)
 	for _, m := range members {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", quoteIfUnclear(m.Member), time.UnixMicro(m.Since).Format(time.RFC3339), escapeControls(string(m.Data)))
+		rows = fmt.Appendf(rows, "%s\t%s\t%s\n", quoteIfUnclear(m.Member), time.UnixMicro(m.Since).Format(time.RFC3339), escapeControls(string(m.Data)))
 	}
-	_ = table.Flush()
-	_, err := text.WriteTo(stdout{})
+	_, err := io.WriteString(stdout{}, aligned(string(rows)))
 	return err
 }

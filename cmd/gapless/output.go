@@ -38,19 +38,39 @@ func isClosedPipe(err error) bool {
 // A printer writes events to standard output, one a line. It writes only whole
 // lines. A bufio.Writer flushes in mid-line, so a kill would leave half an event.
 type printer struct {
+	// pretty is nil for JSON.
+	pretty *prettyFormat
+	// escapes is set if a person reads the output. A program gets the data token for token.
+	escapes bool
 	buffer  []byte
 	printed int64
 }
 
+func newPrinter(pretty bool) *printer {
+	p := &printer{escapes: pretty || isTerminal(os.Stdout)}
+	if pretty {
+		p.pretty = new(prettyFormat)
+	}
+	return p
+}
+
 func (p *printer) print(event protocol.Event) error {
-	p.buffer = event.AppendJSON(p.buffer)
+	if p.pretty != nil {
+		p.buffer = p.pretty.appendEvent(p.buffer, event)
+	} else {
+		p.buffer = event.AppendJSON(p.buffer)
+	}
 	p.printed++
 	return p.endLine()
 }
 
 // printNotice does not add to the count of events.
 func (p *printer) printNotice(erasure protocol.Erasure) error {
-	p.buffer = erasure.AppendJSON(p.buffer)
+	if p.pretty != nil {
+		p.buffer = p.pretty.appendNotice(p.buffer, erasure)
+	} else {
+		p.buffer = erasure.AppendJSON(p.buffer)
+	}
 	return p.endLine()
 }
 
@@ -65,6 +85,9 @@ func (p *printer) endLine() error {
 func (p *printer) flush() error {
 	if len(p.buffer) == 0 {
 		return nil
+	}
+	if p.escapes {
+		p.buffer = append(p.buffer[:0], escapeControls(string(p.buffer))...)
 	}
 	_, err := stdout{}.Write(p.buffer)
 	p.buffer = p.buffer[:0]

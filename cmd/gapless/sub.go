@@ -28,7 +28,7 @@ On one stream, it exits when that has ended.
 
 Examples:
 
-  gapless sub 'chat.*' --last 20
+  gapless sub 'chat.*' --last 20 --pretty
   gapless sub 'order.*' --latest
   gapless sub 'orders.*' --from earliest --cursor-file orders.cursor >> orders.jsonl
   gapless sub 'orders.*' --consumer archive >> orders.jsonl`
@@ -112,7 +112,7 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w := subscriptionWriter{sub: sub, file: c.CursorFile, notices: c.Notices}
+	w := subscriptionWriter{sub: sub, out: newPrinter(c.Pretty), file: c.CursorFile, notices: c.Notices}
 	if err := w.commit(); err != nil {
 		return err
 	}
@@ -122,6 +122,7 @@ func (c *subCmd) subscribe(ctx context.Context) error {
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
+	go c.suggestPrefixes(ctx, client)
 	if c.isOneStream() {
 		w.endsAtFinal = true
 		go func(start protocol.Cursor) {
@@ -145,7 +146,7 @@ const commitInterval = 100 * time.Millisecond
 // repeat events but never skip one.
 type subscriptionWriter struct {
 	sub              *clientsdk.Subscription
-	out              printer
+	out              *printer
 	file             cursorFile
 	notices          bool // whether to print those of erases
 	endsAtFinal      bool

@@ -51,7 +51,7 @@ func (c *subCmd) consume(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	var out printer // owned by the one handler that runs at a time
+	out := newPrinter(c.Pretty) // owned by the one handler that runs at a time
 	var failure atomic.Pointer[error]
 	write := func(_ context.Context, job clientsdk.Job) error {
 		err := cmp.Or(out.print(job.Event), out.flush(), syncOutput())

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -52,14 +53,17 @@ func helpWithVariable(value *kong.Value) string {
 	return value.Help
 }
 
+// serviceVariable matches what Kubernetes sets for a service whose name is gapless, or begins with "gapless-".
+var serviceVariable = regexp.MustCompile(`_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)=|_PORT=(tcp|udp|sctp)://`)
+
 // unknownVariables returns a warning for each GAPLESS_ variable that no command
-// reads. They are never fatal, because Kubernetes sets some of its own.
+// reads. They are never fatal, because other programs may set some of their own.
 func unknownVariables(app *kong.Application, environ []string) []string {
 	known := variablesUnder(app.Node)
 	var warnings []string
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if value == "" || !strings.HasPrefix(name, variablePrefix) || slices.Contains(known, name) {
+		if value == "" || !strings.HasPrefix(name, variablePrefix) || slices.Contains(known, name) || serviceVariable.MatchString(entry) {
 			continue
 		}
 		warning := name + " is not a setting, and is ignored"
