@@ -1,15 +1,21 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/gapless-relay/gapless/clientsdk"
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 	"github.com/gapless-relay/gapless/internal/consumeradmin"
 	"github.com/gapless-relay/gapless/protocol"
@@ -243,5 +249,44 @@ func TestMetricsCoverConsumersWithNoWorkers(t *testing.T) {
 	wantMetric(t, node, "gapless_consumer_parked_events", 1)
 	if age := node.Metric("gapless_consumer_oldest_waiting_seconds"); age < 3600 {
 		t.Errorf("the oldest event has waited for %d s, want an hour", age)
+	}
+}
+
+func TestARunningWorkerIsListedFollowsAResetAndEndsWithItsConsumer(t *testing.T) {
+	t.Parallel()
+	d := newConsumerDatabase(t)
+	d.publish("1", "a")
+	client, err := clientsdk.Dial(t.Context(), harness.StartRelay(t, d.url).Addr, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	ended := make(chan error, 1)
+	var mended, handled atomic.Bool
+	go func() {
+		ended <- client.Consume(ctx, "mailer", []string{"a"}, func(context.Context, clientsdk.Job) error {
+			if !mended.Load() {
+				return errors.New("no such address")
+			}
+			handled.Store(true)
+			return nil
+		}, &clientsdk.ConsumeOptions{From: clientsdk.Earliest(), MaxAttempts: 1})
+	}()
+	consumers := func(args ...string) harness.Result {
+		return harness.Run(t, slices.Concat([]string{"consumers"}, args, []string{"--database-url", d.url})...)
+	}
+	harness.AwaitSQL(t, d.owner, `EXISTS (SELECT FROM gapless.consumers WHERE parked = 1 AND workers = 1)`)
+	wantExit(t, consumers(), 0, " running ")
+	wantExit(t, consumers("parked", "mailer"), 0, `"no such address"`)
+
+	mended.Store(true)
+	wantExit(t, consumers("reset", "mailer", "--to", "earliest"), 0)
+	harness.Eventually(t, "the parked event to be handled", handled.Load)
+	wantExit(t, consumers("--json"), 0, `"parked":0`)
+	wantExit(t, consumers("delete", "mailer"), 0)
+	if err := <-ended; !errors.Is(err, protocol.CodeConsumerDeleted) {
+		t.Errorf("the worker ended with %v", err)
 	}
 }

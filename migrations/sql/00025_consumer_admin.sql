@@ -88,6 +88,9 @@ DECLARE
   front record;
   used double precision;
 BEGIN
+  IF keep IS NULL AND NOT EXISTS (SELECT FROM gapless.rules) AND NOT '$' = ANY (SELECT left(pattern, 1) FROM unnest(entry.patterns) pattern) THEN
+    RETURN; -- its streams keep their events for ever
+  END IF;
   FOR behind IN
     SELECT c.* FROM unnest(entry.patterns) pattern, LATERAL (
       SELECT c.stream, c.newest, places[gapless.partition_of(c.stream, entry.partitions) + 1] AS place FROM gapless.catalog c
