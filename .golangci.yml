@@ -54,6 +54,7 @@ linters:
             - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/presence
             - github.com/gapless-relay/gapless/internal/removal
+            - github.com/gapless-relay/gapless/internal/consumeradmin
             - github.com/gapless-relay/gapless/internal/pgconfig
             - github.com/gapless-relay/gapless/internal/pgpool
             - github.com/gapless-relay/gapless/internal/revocation

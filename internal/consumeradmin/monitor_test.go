@@ -48,7 +48,9 @@ func TestAFailedReadingKeepsTheTotalsAndTheirTime(t *testing.T) {
 		outcomes <- nil
 		m.Totals()
 		outcomes <- errors.New("unreachable")
-		<-failures
+		if err := <-failures; err.Error() != "unreachable" {
+			t.Errorf("the failure was reported as %v", err)
+		}
 		if got := m.Totals(); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
