@@ -151,6 +151,34 @@ func TestATokenOfAnEarlierServerCannotPassOverLostAcknowledgements(t *testing.T)
 	worker.wantJob(1, 2)
 }
 
+func TestARestoreTakesAConsumerBackWithTheLog(t *testing.T) {
+	t.Parallel()
+	server := migratedServer(t)
+	node := harness.StartRelay(t, server.URL())
+	startWireWorker(t, node, consumeFrame(1, 0)).stop()
+	publishJobs(t, harness.Connect(t, server.URL()), 1, "job.a")
+	restore := server.Backup()
+
+	db := harness.Connect(t, server.URL())
+	publishJobs(t, db, 1, "job.lost")
+	harness.Eventually(t, "the node to be back", node.Ready)
+	wantOK(t, node.Client(), publishFrame(0, "other", "1"))
+	worker := startWireWorker(t, node, consumeFrame(1, 0))
+	harness.ExecSQL(t, db, ackSQL(worker.wantJob(1, 0)))
+	lost := worker.wantJob(2, 0)
+	restore()
+	worker.ExpectClose(protocol.CloseTryAgain)
+
+	db = harness.Connect(t, server.URL())
+	publishJobs(t, db, 1, "job.new")
+	wantSQLError(t, db, ackSQL(lost), notInPrerequisiteState, "no longer holds")
+	worker = startWireWorker(t, node, consumeFrame(1, 0))
+	worker.wantJob(1, 0)
+	if job := worker.wantJob(2, 0); job.Stream != "job.new" {
+		t.Errorf("got %s, want the new event 2", harness.Show(job))
+	}
+}
+
 // Deleting its lease stands in for the ten seconds after which another node reaps it.
 func TestTheWorkersOfANodeThatIsGoneLoseTheirPartitions(t *testing.T) {
 	t.Parallel()
