@@ -5,10 +5,16 @@
 package slow
 
 import (
+	"log"
 	"os"
 	"testing"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(workerVariable); settings != "" {
+		log.Fatalf("the worker ended: %v", runWorker(settings))
+	}
+	os.Exit(harness.Main(m))
+}
