@@ -35,6 +35,9 @@ var promises = []struct {
 	{"Alternating", checkAlternating},
 	{"Rosters", checkRosters},
 	{"Converged", checkConverged},
+	{"ExactlyOnce", checkExactlyOnce},
+	{"AtLeastOnce", checkAtLeastOnce},
+	{"Overtaken", checkOvertaken},
 }
 
 // judge returns the breaches by the name of the promise.

@@ -363,7 +363,7 @@ var badHistories = map[string][]badHistory{
 
 func TestEachCheckerRejectsBadHistories(t *testing.T) {
 	for _, promise := range promises {
-		cases := slices.Concat(badHistories[promise.name], badAccessHistories[promise.name], badPresenceHistories[promise.name])
+		cases := slices.Concat(badHistories[promise.name], badAccessHistories[promise.name], badPresenceHistories[promise.name], badConsumerHistories[promise.name])
 		if len(cases) == 0 {
 			t.Errorf("%s has no bad history", promise.name)
 		}

@@ -54,6 +54,7 @@ func startDatabase(t testing.TB) *database {
 	harness.MustRun(t, "migrate", "up", "--database-url", d.primary.URL())
 	d.exec(applicationSchema)
 	d.exec(deletedSchema)
+	d.exec(effectsSchema)
 	for _, stream := range keptStreams {
 		d.exec(`SELECT gapless.set_retention($1)`, stream)
 	}

@@ -96,6 +96,16 @@ func erasing(send func(*round, context.Context, erase, int) bool, target func(ev
 	}
 }
 
+// eraseStream records an erase of a whole stream, and tries it once.
+func (r *round) eraseStream(ctx context.Context, stream string) {
+	e := &erase{Stream: stream, Sent: r.now()}
+	r.with(func(h *history) { h.Erases = append(h.Erases, e) })
+	attempt, cancel := context.WithTimeout(ctx, eraseTimeout)
+	confirmed := r.eraseInSQL(attempt, *e, 0)
+	cancel()
+	r.with(func(*history) { e.Confirmed = confirmed })
+}
+
 func (r *round) eraseInSQL(ctx context.Context, e erase, _ int) (confirmed bool) {
 	return execOnce(ctx, r.application.url,
 		`SELECT gapless.erase(nullif($1::bigint, 0), nullif($2, ''), nullif($3, ''))`, e.ID, e.Stream, e.Sender) == nil

@@ -51,8 +51,9 @@ type history struct {
 	Transactions []transaction
 	Inspections  []inspection
 
-	Access   accessRecord
-	Presence presenceRecord
+	Access    accessRecord
+	Presence  presenceRecord
+	Consumers []*consumer
 }
 
 // An event stands for its data by a checksum, and by the serial of its publish. A notice has no serial.

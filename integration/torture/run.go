@@ -75,6 +75,7 @@ func Run(t testing.TB, seed uint64, length time.Duration) {
 		r.report(seed, judge(h))
 		round.trim(h.head().ID)
 		r.db.exec(`DELETE FROM deleted WHERE id <= $1`, h.head().ID)
+		r.db.exec(`DELETE FROM effects`)
 		h = h.next()
 	}
 	if err := r.summary.check(); err != nil {

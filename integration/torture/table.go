@@ -106,6 +106,7 @@ func (r *round) readTable(conn *pgx.Conn) {
 	r.db.must(conn.QueryRow(ctx, `SELECT floor_id FROM gapless.bounds`).Scan(&r.h.Floor))
 	r.h.Table, err = readEvents(ctx, conn)
 	r.db.must(err)
+	r.db.must(r.readEffects(ctx, conn))
 	var id, at, head int64
 	rows, _ := conn.Query(ctx, `SELECT id, at, head FROM deleted`)
 	_, err = pgx.ForEachRow(rows, []any{&id, &at, &head}, func() error {

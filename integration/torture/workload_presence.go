@@ -30,12 +30,7 @@ func (presenceWorkload) writers(r *round) []job { return []job{r.eraseHall} }
 // eraseHall takes the presence events of one hall now and then, so that its watchers must reload.
 func (r *round) eraseHall(ctx context.Context, dice *rand.Rand) {
 	for sleep(r.load, between(dice, 5*time.Second, 20*time.Second)) {
-		e := &erase{Stream: halls[1], Sent: r.now()}
-		r.with(func(h *history) { h.Erases = append(h.Erases, e) })
-		attempt, cancel := context.WithTimeout(ctx, eraseTimeout)
-		confirmed := r.eraseInSQL(attempt, *e, 0)
-		cancel()
-		r.with(func(*history) { e.Confirmed = confirmed })
+		r.eraseStream(ctx, halls[1])
 	}
 }
 

@@ -24,7 +24,7 @@ type workload interface {
 // A job is the work of one client in one round.
 type job func(context.Context, *rand.Rand)
 
-var workloads = []workload{raceWorkload{}, latestWorkload{}, accessWorkload{}, presenceWorkload{}}
+var workloads = []workload{raceWorkload{}, latestWorkload{}, accessWorkload{}, presenceWorkload{}, consumerWorkload{}}
 
 func standingRules() (rules []*rule) {
 	for _, w := range workloads {
