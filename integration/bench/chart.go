@@ -5,6 +5,7 @@ import (
 	"html"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -45,6 +46,7 @@ func writeChart(path, caption string, plan []workload, measured results) error {
 	for _, p := range panels {
 		for _, w := range plan {
 			if w.name == p.workload {
+				w.cases = slices.DeleteFunc(slices.Clone(w.cases), isRelease)
 				fmt.Fprintf(&body, "<g transform=\"translate(%d %d)\">\n%s</g>\n", chartMargin+drawn%2*panelWidth, chartMargin+drawn/2*panelHeight, p.draw(w, measured))
 				drawn++
 			}

@@ -73,8 +73,11 @@ func (l *lab) close() {
 // build compiles the relay from this tree, and a peer from its own go.mod, so
 // that each has the very dependencies that it was released with.
 func (l *lab) build(ctx context.Context, s *system) error {
-	if l.binaries[s.binary] != "" {
+	if s.binary == "" || l.binaries[s.binary] != "" {
 		return nil
+	}
+	if s == release {
+		return l.buildRelease(ctx)
 	}
 	cmd, dir, err := l.installCommand(ctx, s)
 	if err != nil {

@@ -31,7 +31,7 @@ func main() {
 	flag.StringVar(&o.workloads, "workloads", "all", "what to run, separated by commas: "+strings.Join(workloadNames(), ", "))
 	flag.StringVar(&o.systems, "systems", "all", "who runs it, separated by commas: "+strings.Join(systemNames(), ", "))
 	flag.IntVar(&o.rounds, "rounds", 3, "turns of each system at each workload; the longest workloads get a third as many")
-	flag.Float64Var(&o.scale, "scale", 1, "multiplies the size of each workload; try 0.02 to see that all is well")
+	flag.Float64Var(&o.scale, "scale", 1, "multiplies the size of each workload; try 0.1 while tuning, or 0.02 to see that all is well")
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "a `folder` on the disk to measure; a full run needs 5 GB for a while")
 	flag.StringVar(&o.profiles, "profiles", "", "save the relay's CPU and heap profiles, and its binary, in this `folder`")
 	flag.StringVar(&o.chart, "chart", "", "write the chart to this `file`; without it, a whole run of the bars at full size writes "+docsChart)
@@ -57,6 +57,9 @@ func run(ctx context.Context, o options) error {
 	plan, err := choose(o)
 	if err != nil {
 		return err
+	}
+	if plan = withoutMissingRelease(ctx, plan); len(plan) == 0 {
+		return errors.New("no other system is left to run; add gapless to -systems")
 	}
 	l, err := openLab(ctx, o, plan)
 	if err != nil {

@@ -46,10 +46,7 @@ func (p *process) start() error {
 	defer log.Close()
 	cmd := exec.Command(p.trial.lab.binaries[p.binary], p.args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = p.trial.dir, log, log, endWithParent()
-	// The caller's own settings must not reach a server that is measured with its defaults.
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "GAPLESS_") || strings.HasPrefix(v, "CENTRIFUGO_")
-	}), p.env...)
+	cmd.Env = serverEnv(p.env...)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -60,6 +57,13 @@ func (p *process) start() error {
 		close(exited)
 	}()
 	return nil
+}
+
+// serverEnv keeps the caller's own settings from a server that is measured with its defaults.
+func serverEnv(added ...string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "GAPLESS_") || strings.HasPrefix(v, "CENTRIFUGO_")
+	}), added...)
 }
 
 func (p *process) awaitReady() error {

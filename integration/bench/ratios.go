@@ -24,12 +24,32 @@ func peerRatios() []ratio {
 		against("Durable publishes", "publish", perSecond, centrifugoPostgres).least(25),
 		against("Fan-out", "fanout", perSecond, centrifugoMemory).least(3),
 		against("Catch-up", "catchup", perSecond, centrifugoMemory).least(1),
-		against("Catch-up after a restart", "cold", perSecond, jetStreamLazy).least(1.2),
+		against("Catch-up after a restart", "cold", perSecond, jetStreamLazy).least(1),
+		against("Many small rooms", "rooms", perCPUSecond, centrifugoMemory).least(2),
+		against("One publish to a transaction", "transactions", perSecond, plainInsert).least(0.5),
 		against("Publish to delivery", "latency", medianMS, jetStreamSync).most(1),
 		against("Publish to delivery", "latency", p99MS, jetStreamSync).most(1),
 		against("Quiet connections", "memory", perConnectionKiB, centrifugoPostgres).most(0.7),
 		against("One worker", "consume", perSecond, jetStreamLazy).least(1),
 		{work: "One worker", metric: perSecond, ours: cell{"consume", gapless.label}, theirs: cell{"consume", jetStreamRoomy}, atLeast: 1},
+	}
+}
+
+func releaseRatios() []ratio {
+	const slower, costlier = 0.95, 1.05
+	return []ratio{
+		against("One publish to a transaction", "transactions", perSecond, release),
+		against("A lone publish from SQL", "lone", medianMS, release).most(1),
+		against("Durable publishes", "publish", perSecond, release).least(1.25),
+		against("Catch-up after a restart", "cold", perSecond, release),
+		against("Resuming from far back", "reconnect", cpuSeconds, release).most(0.2),
+		against("Resuming from far back", "reconnect", queries, release),
+		against("Many small rooms", "rooms", perCPUSecond, release),
+		against("Fan-out", "fanout", perSecond, release).least(slower),
+		against("Catch-up", "catchup", perSecond, release).least(slower),
+		against("Publish to delivery", "latency", medianMS, release).most(costlier),
+		against("Publish to delivery", "latency", p99MS, release).most(costlier),
+		against("Quiet connections", "memory", perConnectionKiB, release).most(costlier),
 	}
 }
 

@@ -18,6 +18,7 @@ func report(l *lab, plan []workload, measured results) string {
 		fmt.Fprintf(&out, "\nJetStream's subjects were spread over %d of its streams.\n", l.jetStreamStreams)
 	}
 	out.WriteString(ratioSection("Beside the peers", peerRatios(), measured))
+	out.WriteString(ratioSection("Beside v0.1.0", releaseRatios(), measured))
 	out.WriteString(ratioSection("Beside itself", ownRatios(), measured))
 	for _, w := range plan {
 		fmt.Fprintf(&out, "\n### %s\n\n%s\n\n%s", w.title, w.about, workloadTable(w, measured))

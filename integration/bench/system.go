@@ -7,7 +7,7 @@ type system struct {
 	name, label string
 	// module is where a peer is built from, with its version.
 	module string
-	// binary is the name of the program.
+	// binary is the name of the program, if it has one.
 	binary       string
 	usesPostgres bool
 	start        func(*trial) (server, error)
@@ -35,10 +35,10 @@ type setup struct {
 	delay   time.Duration
 }
 
-var systems = []*system{gapless, jetStreamSync, jetStreamLazy, centrifugoMemory, centrifugoPostgres}
+var systems = []*system{gapless, release, jetStreamSync, jetStreamLazy, centrifugoMemory, centrifugoPostgres}
 
 func systemNames() []string {
-	names := []string{"all"}
+	names := []string{"all", plainInsert.name}
 	for _, s := range systems {
 		names = append(names, s.name)
 	}

@@ -112,7 +112,7 @@ func (c *centrifugo) publisher() (*publisher, error) {
 }
 
 // The numbers of fields in Centrifugo's Command. A Reply has each one higher.
-const connectField, subscribeField, historyField = 4, 5, 10
+const connectField, subscribeField, publishField, historyField = 4, 5, 7, 10
 
 func protoBytes(dst []byte, field protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(dst, field, protowire.BytesType), value)
@@ -145,6 +145,22 @@ func (c *centrifugo) subscribe(channel string) (*wire, error) {
 	const id = 2
 	subscribed := protowire.AppendTag(protoInt(nil, 1, id), subscribeField+1, protowire.BytesType)
 	return w, w.ask(centrifugoCommand(id, subscribeField, protoBytes(nil, 1, []byte(channel))), string(subscribed))
+}
+
+func (c *centrifugo) enter(rooms []string) (*wire, func(string) error, error) {
+	w, err := c.connect()
+	// The id is long, so that nothing in an event can pass for a reply.
+	const id, errorField = 0x7654321, 2
+	reply := func(field protowire.Number) string {
+		return string(protowire.AppendTag(protoInt(nil, 1, id), field, protowire.BytesType))
+	}
+	subscribed, published, refused := reply(subscribeField+1), reply(publishField+1), reply(errorField)
+	for i := 0; i < len(rooms) && err == nil; i++ {
+		err = w.ask(centrifugoCommand(id, subscribeField, protoBytes(nil, 1, []byte(rooms[i]))), subscribed, refused)
+	}
+	return w, func(room string) error {
+		return w.ask(centrifugoCommand(id, publishField, protoBytes(protoBytes(nil, 1, []byte(room)), 2, smallData)), published, refused)
+	}, err
 }
 
 func (c *centrifugo) catchUp(channel string, events int) error {

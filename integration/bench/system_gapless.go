@@ -25,12 +25,16 @@ type relay struct {
 }
 
 func startGapless(t *trial) (server, error) {
-	_, err := migrations.Up(t.ctx, t.databaseURL, migrations.Roles{})
-	if err != nil {
+	if _, err := migrations.Up(t.ctx, t.databaseURL, migrations.Roles{}); err != nil {
 		return nil, err
 	}
+	return startRelays(t, "gapless")
+}
+
+func startRelays(t *trial, binary string) (server, error) {
 	r, databaseURL := &relay{trial: t}, t.databaseURL
 	if t.setup.proxied {
+		var err error
 		if r.proxy, databaseURL, err = startProxy(t.ctx, databaseURL, t.setup.delay); err != nil {
 			return nil, err
 		}
@@ -42,7 +46,7 @@ func startGapless(t *trial) (server, error) {
 		}
 		r.addresses = append(r.addresses, address)
 		if err := t.launch(&process{
-			binary:   "gapless",
+			binary:   binary,
 			args:     append([]string{"serve", "--no-auth", "--listen", address, "--admin-listen", admin}, t.setup.flags...),
 			env:      []string{"GAPLESS_DATABASE_URL=" + databaseURL},
 			readyURL: "http://" + admin + "/readyz", adminAddress: admin,
@@ -101,6 +105,29 @@ func (r *relay) follow(dialer *net.Dialer, stream, start string) (*wire, error) 
 	}
 	return w, w.ask(appendFrame(nil, textFrame,
 		fmt.Appendf(nil, `[{"type":"HELLO"},{"type":"SUBSCRIBE","sub":1,"streams":[%q],%s}]`, stream, start)), `SYNCED`, `CLOSED`)
+}
+
+// followEach is follow with a subscription for each of the streams.
+func (r *relay) followEach(streams []string, start string) (*wire, error) {
+	w, err := r.connect(&net.Dialer{})
+	if err != nil {
+		return nil, err
+	}
+	frames := []byte(`[{"type":"HELLO"}`)
+	for i, stream := range streams {
+		frames = fmt.Appendf(frames, `,{"type":"SUBSCRIBE","sub":%d,"streams":[%q],%s}`, i+1, stream, start)
+	}
+	return w, w.askMany(appendFrame(nil, textFrame, append(frames, ']')), len(streams), `SYNCED`, `CLOSED`, `ERROR`)
+}
+
+func (r *relay) enter(rooms []string) (*wire, func(string) error, error) {
+	w, err := r.followEach(rooms, `"from":"now"`)
+	prefix, sent := r.trial.newKeyPrefix(), 0
+	return w, func(room string) error {
+		sent++
+		frame := fmt.Appendf(nil, `{"type":"PUBLISH","ref":%d,"stream":"%s","key":"%s%d","data":%s}`, sent, room, prefix, sent, smallData)
+		return w.ask(appendFrame(nil, textFrame, frame), `OK"`, `ERROR`, `CLOSED`, `duplicate`)
+	}, err
 }
 
 func (r *relay) subscribe(stream string) (*wire, error) {

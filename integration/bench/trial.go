@@ -35,8 +35,8 @@ type trial struct {
 
 func (l *lab) runTrial(ctx context.Context, c benchCase, name string) (s sample, err error) {
 	limit := cmp.Or(c.setup.limit, trialLimit)
-	limited, release := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not done within %s", limit))
-	defer release()
+	limited, stopTimer := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not done within %s", limit))
+	defer stopTimer()
 	t := &trial{lab: l, name: name, setup: c.setup}
 	t.ctx, t.cancel = context.WithCancelCause(limited)
 	defer func() { err = errors.Join(err, t.close(ctx, err != nil)) }()

@@ -97,12 +97,17 @@ func (w *wire) scan(chunk []byte) {
 
 // ask sends a request, and reads until the answer's marker has come.
 func (w *wire) ask(request []byte, marker string, refusals ...string) error {
+	return w.askMany(request, 1, marker, refusals...)
+}
+
+// askMany is ask for a request that has so many answers.
+func (w *wire) askMany(request []byte, answers int, marker string, refusals ...string) error {
 	if err := w.send(request); err != nil {
 		return err
 	}
 	w.answer, w.refusals = newCounter(marker), newCounters(refusals)
 	defer func() { w.answer, w.refusals = nil, nil }()
-	for w.answer.n == 0 {
+	for w.answer.n < answers {
 		if err := w.read(); err != nil {
 			return fmt.Errorf("waiting for %q: %w", marker, err)
 		}

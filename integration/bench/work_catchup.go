@@ -15,7 +15,7 @@ func catchUpWorkload(s size) workload {
 		about: fmt.Sprintf("One reader connects and reads %s events that were just published; a round counts the median of five readers in turn. "+
 			"Centrifugo on Postgres has %s, as it is slow to fill. JetStream runs with its default only, since reading syncs nothing.",
 			number(events), number(fewer)),
-		cases: append(casesFor(catchUp(events), gapless, jetStreamLazy, centrifugoMemory), casesFor(catchUp(fewer), centrifugoPostgres)...),
+		cases: append(casesFor(catchUp(events), gapless, release, jetStreamLazy, centrifugoMemory), casesFor(catchUp(fewer), centrifugoPostgres)...),
 	}
 }
 
@@ -23,8 +23,9 @@ func coldWorkload(s size) workload {
 	events := s.of(catchUpEvents)
 	return workload{
 		name: "cold", title: "Catch-up after a restart", bar: true, columns: throughputColumns,
-		about: fmt.Sprintf("The server is restarted, and then its first reader reads %s events. Postgres and the kernel keep their caches.", number(events)),
-		cases: casesFor(catchUpCold(events), gapless, jetStreamLazy),
+		about: fmt.Sprintf("The server is restarted, and then its first reader reads %s events. Postgres and the kernel keep their caches. "+
+			"The tables are vacuumed and analysed first.", number(events)),
+		cases: casesFor(catchUpCold(events), gapless, release, jetStreamLazy),
 	}
 }
 
@@ -49,7 +50,7 @@ func catchUpCold(events int) func(*trial) (sample, error) {
 		if _, err := t.fill(backlog(events)); err != nil {
 			return nil, err
 		}
-		if err := t.processes[0].restart(); err != nil {
+		if err := t.restartSettled(nil); err != nil {
 			return nil, err
 		}
 		return t.measureCatchUp(events)

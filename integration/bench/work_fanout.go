@@ -20,7 +20,7 @@ func fanOutWorkload(s size) workload {
 		about: fmt.Sprintf("One publisher with %d in flight sends %s events to %s subscribers; JetStream and Centrifugo on Postgres are sent %s. Each delivery counts as an event.",
 			window, number(events), number(subscribers), number(fewer)),
 		cases: slices.Concat(
-			casesFor(fanOut(subscribers, events), gapless), casesFor(fanOut(subscribers, fewer), jetStreamSync, jetStreamLazy),
+			casesFor(fanOut(subscribers, events), gapless, release), casesFor(fanOut(subscribers, fewer), jetStreamSync, jetStreamLazy),
 			casesFor(fanOut(subscribers, events), centrifugoMemory), casesFor(fanOut(subscribers, fewer), centrifugoPostgres)),
 	}
 }

@@ -19,7 +19,7 @@ func memoryWorkload(s size) workload {
 		name: "memory", title: "Memory of quiet connections", bar: true, columns: []metric{perConnectionKiB, residentNowMiB, connections},
 		about: fmt.Sprintf("How much the server's resident memory grows for %s connections, each subscribed to one of %d streams. "+
 			"Postgres is not counted. Afterwards each must receive an event.", number(n), len(streamNames)),
-		cases: casesFor(quiet(n), gapless, jetStreamLazy, centrifugoMemory, centrifugoPostgres),
+		cases: casesFor(quiet(n), gapless, release, jetStreamLazy, centrifugoMemory, centrifugoPostgres),
 	}
 }
 

@@ -76,23 +76,12 @@ func paging(spacing int) func(*trial) (sample, error) {
 	}
 }
 
-// fillInBulk leaves the log as one that grew slowly would be: vacuumed, and on disk.
 func (t *trial) fillInBulk(events, spacing int) error {
-	relay := t.processes[0]
-	if err := relay.stop(); err != nil {
-		return err
-	}
-	if err := execSQL(t.ctx, t.databaseURL, `INSERT INTO gapless.log (id, ts, stream, data)
-		SELECT id, $1::bigint + id, CASE id % $2 WHEN 1 THEN 'rare' WHEN 2 THEN 'scarce.' || id / $2 % 10 ELSE 'bench.' || id % 100 END, $3
-		FROM generate_series(1, $4::bigint) id`, time.Now().Add(-time.Hour).UnixMicro(), spacing, string(smallData), events); err != nil {
-		return err
-	}
-	for _, sql := range []string{`VACUUM (ANALYZE) gapless.log`, `CHECKPOINT`} {
-		if err := execSQL(t.ctx, t.databaseURL, sql); err != nil {
-			return err
-		}
-	}
-	return relay.resume()
+	return t.restartSettled(func() error {
+		return execSQL(t.ctx, t.databaseURL, `INSERT INTO gapless.log (id, ts, stream, data)
+			SELECT id, $1::bigint + id, CASE id % $2 WHEN 1 THEN 'rare' WHEN 2 THEN 'scarce.' || id / $2 % 10 ELSE 'bench.' || id % 100 END, $3
+			FROM generate_series(1, $4::bigint) id`, time.Now().Add(-time.Hour).UnixMicro(), spacing, string(smallData), events)
+	})
 }
 
 // timePages goes on after a short page, so that one cannot pass for a cheap one.

@@ -20,7 +20,8 @@ func publishWorkload(s size) workload {
 		name: "publish", title: "Durable publishes", bar: true, columns: throughputColumns,
 		about: fmt.Sprintf("%s events of 200 bytes with keys, over %d connections with %d in flight each, to %d streams. A peer is sent no more after %s.",
 			number(events), publishConnections, window, len(streamNames), limit),
-		cases: append(casesFor(publish(events, 0), gapless), casesFor(publish(events, limit), systems[1:]...)...),
+		cases: append(casesFor(publish(events, 0), gapless, release),
+			casesFor(publish(events, limit), jetStreamSync, jetStreamLazy, centrifugoMemory, centrifugoPostgres)...),
 	}
 }
 

@@ -24,6 +24,7 @@ type benchCase struct {
 func workloads(s size) []workload {
 	return []workload{
 		publishWorkload(s), fanOutWorkload(s), catchUpWorkload(s), coldWorkload(s), latencyWorkload(s), memoryWorkload(s),
+		transactionsWorkload(s), loneWorkload(s), roomsWorkload(s), reconnectWorkload(s),
 		isolationWorkload(s), resumeWorkload(s), distantWorkload(s), sqlWorkload(s), nodesWorkload(s), ceilingWorkload(s),
 		sdkWorkload(s), jsWorkload(s), consumeWorkload(s), workersWorkload(s),
 		// These come last, as they leave the disk busy.
