@@ -26,9 +26,10 @@ var errClosed = errors.New("the connection is closed")
 //
 // Its writer has two sources: the queue, which the hub fills with live events, and
 // one page of history. Putting replays in the queue would be simpler, but a long
-// one would overflow it and open a new gap. So a page is read only when the writer
+// one would overflow it and open a new gap. So a page is made only when the writer
 // has taken the previous one, and the replaying subscriptions take turns. A
-// connection thus holds at most one queue and one page, however far behind it is.
+// connection thus holds at most one queue, one page and one [readAhead], however far
+// behind it is.
 type Conn struct {
 	// Set by Open or OpenFor.
 	hub     *Hub
@@ -49,7 +50,7 @@ type Conn struct {
 	// reviews counts the reviews that have begun.
 	reviews atomic.Int64
 
-	// reads counts the goroutines of readPage.
+	// reads counts the goroutines of readPage and readAheadOf.
 	reads sync.WaitGroup
 
 	mu sync.Mutex
@@ -62,7 +63,9 @@ type Conn struct {
 	replayQueue []*subscription
 	// page is the one piece of history that the connection holds, if any.
 	page *page
-	// pageCost is what the budget has been charged for it.
+	// ahead is the read of the page after that, if it has begun.
+	ahead *readAhead
+	// pageCost is what the budget has been charged for both.
 	pageCost int
 	// reading and cancelRead are set while the page is being read from the log.
 	reading    *subscription
@@ -223,6 +226,11 @@ func (c *Conn) updateBudgetLocked() {
 	cost := 0
 	if p := c.page; p != nil {
 		cost = p.bytes + len(p.events)*(eventOverhead-frameBytes)
+	}
+	if a := c.ahead; a != nil && a.sub.state == replaying {
+		cost += a.cost
+	} else {
+		c.dropAheadLocked()
 	}
 	c.hub.budget.Add(memory.Replays, cost-c.pageCost)
 	c.hub.budget.Add(memory.Queues, -c.queue.freed)

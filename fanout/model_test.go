@@ -308,6 +308,11 @@ func (m *model) checkAccounts(t *rapid.T) {
 			page += len(e.JSON) + eventOverhead
 		}
 	}
+	if a := m.client.ahead; a != nil {
+		for _, e := range a.page.Events {
+			page += e.Size() + eventOverhead
+		}
+	}
 	used := m.hub.budget.Used
 	equal(t, "bytes of the ring, the queue and the page",
 		[3]int64{used(memory.Ring), used(memory.Queues), used(memory.Replays)}, [3]int64{int64(ring), int64(queues), int64(page)})

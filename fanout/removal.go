@@ -67,6 +67,9 @@ func (c *Conn) holdsUpTo(id int64) bool {
 	if c.page != nil && len(c.page.events) > 0 && c.page.events[0].Cursor.ID <= id {
 		return true
 	}
+	if c.ahead != nil && c.ahead.after.ID < id {
+		return true
+	}
 	for _, en := range c.queue.entries[c.queue.first:] {
 		if en.event != nil && !en.event.ephemeral() {
 			return en.event.Cursor.ID <= id // they are queued in order
@@ -112,6 +115,7 @@ func (c *Conn) erase(erased erasure.Set) {
 	if c.page != nil {
 		c.page.purge(erased)
 	}
+	c.dropAheadLocked()
 	c.updateBudgetLocked()
 }
 

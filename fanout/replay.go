@@ -3,6 +3,7 @@ package fanout
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -172,6 +173,7 @@ func (c *Conn) finishFromRing(p *page) {
 		}
 	}
 	c.page = p
+	c.dropAheadLocked()
 }
 
 // readPage reads from the log in the background, so that the writer can go on
@@ -185,10 +187,11 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 	ctx, stop := context.WithCancel(context.Background())
 	c.reading, c.cancelRead = p.sub, stop
 	skip := p.sub.skipRemoved || p.sub.skipUntilSynced
+	ahead := c.takeAheadLocked(p)
 	c.reads.Go(func() {
 		defer stop()
 		defer c.hub.shed()
-		err := p.read(ctx, c.hub.log, head, skip)
+		err := p.read(ctx, ahead, head, skip)
 		if errors.Is(err, protocol.CodeCursorInvalid) {
 			c.failRewound()
 		}
@@ -209,13 +212,25 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 }
 
 // read never goes past the hub's head, where the ring and the live flow take over.
-func (p *page) read(ctx context.Context, log Log, head protocol.Cursor, skip bool) error {
-	after := p.reached
-	read, err := log.Page(ctx, protocol.Query{
+func (p *page) read(ctx context.Context, ahead *readAhead, head protocol.Cursor, skip bool) (err error) {
+	c, after := p.sub.conn, p.reached
+	q := protocol.Query{
 		Patterns: p.patterns, After: &after, Before: new(head.ID + 1), Limit: protocol.MaxPageEvents, MaxBytes: p.maxBytes,
 		SkipRemoved: skip, Latest: p.sub.latest,
-	})
+	}
+	var read protocol.Page
+	if ahead != nil {
+		read, err = ahead.wait(ctx)
+	} else {
+		read, err = c.hub.log.Page(ctx, q)
+	}
 	if err == nil {
+		if read.More && len(read.Events) > 0 { // otherwise there is nothing to do meanwhile
+			next := q
+			next.After = new(read.Next)
+			c.readAheadOf(p, next)
+		}
+		p.maxBytes = math.MaxInt // the log has bounded it, and the next read starts where this one ends
 		p.scan(encodePage(&read), read.Next)
 		p.replacedThrough = read.ReplacedThrough
 		if read.Skipped {

@@ -147,7 +147,7 @@ func TestATrimThatOvertakesAReplayExpiresIt(t *testing.T) {
 	c.subscribe(Request{ID: 1, Patterns: patterns("a"), Earliest: true})
 	c.take()
 	r.log.floor = 20 // the hub has yet to hear of it
-	c.expect("1..7 CLOSED(cursor_expired)")
+	c.expect("1..14 CLOSED(cursor_expired)") // the second page was read ahead, before the trim
 }
 
 func TestAFloorPastTheHeadExpiresLiveSubscriptions(t *testing.T) {

@@ -76,6 +76,7 @@ type loss struct {
 func (c *Conn) shed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.dropAheadLocked()
 	losses := map[*subscription]*loss{}
 	if p := c.page; p != nil && len(p.events) > 0 {
 		l := &loss{rollBack: true, resume: p.start, neverSynced: true}
