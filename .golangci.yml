@@ -51,6 +51,7 @@ linters:
             - github.com/gapless-relay/gapless/internal/pageorder
             - github.com/gapless-relay/gapless/internal/notify
             - github.com/gapless-relay/gapless/internal/setting
+            - github.com/gapless-relay/gapless/internal/inquiry
             - github.com/gapless-relay/gapless/internal/lease
             - github.com/gapless-relay/gapless/internal/presence
             - github.com/gapless-relay/gapless/internal/removal

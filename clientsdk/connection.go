@@ -49,6 +49,8 @@ type connection struct {
 	acksDue    bool // some worker may have acknowledgements to send
 	auth       *request
 	refreshErr error
+	// lagReportsDue is set when it is time to look for subscriptions that are behind.
+	lagReportsDue bool
 	// lastReplayActivity is when any subscription that was not live last got a frame, or was retried.
 	lastReplayActivity time.Time
 }
@@ -145,6 +147,10 @@ func (c *Client) takeBatch(conn *connection, batch []outgoing) []outgoing {
 			w.queueAcksLocked(conn)
 		}
 	}
+	if conn.lagReportsDue {
+		conn.lagReportsDue = false
+		c.queueLagReportsLocked(conn)
+	}
 	batch = batch[:0]
 	room := min(messageTarget, conn.limits.MaxMessageBytes) - len("[")
 	for _, o := range conn.sendQueue {
@@ -173,14 +179,20 @@ func pack(message []byte, batch []outgoing) []byte {
 	return append(message, ']')
 }
 
-// heartbeatLoop sends heartbeats, and returns when the relay has been silent too long.
+// heartbeatLoop sends heartbeats and reports of lag, and returns when the relay has been silent too long.
 func (c *Client) heartbeatLoop(ctx context.Context, conn *connection) error {
 	timeout := silentIntervals * c.options.Heartbeat
 	ticker, silence := time.NewTicker(c.options.Heartbeat), time.NewTimer(timeout)
 	defer ticker.Stop()
 	defer silence.Stop()
+	var lagTicks <-chan time.Time
+	if conn.offers(protocol.FeatureLag) {
+		lagTicks = time.Tick(lagInterval)
+	}
 	for {
 		select {
+		case <-lagTicks:
+			c.askForLagReports(conn)
 		case <-ticker.C:
 			c.sendHeartbeat(conn)
 		case <-silence.C:

@@ -1,10 +1,13 @@
 package clientsdk
 
+import "time"
+
 // An item is an event, a notice, or else a marker that only moves the cursor or reports loss.
 type item struct {
 	event    Event
 	notice   *notice
-	position Cursor // the cursor once it is taken
+	position Cursor        // the cursor once it is taken
+	arrived  time.Duration // since the subscription was made
 	loss     bool
 }
 

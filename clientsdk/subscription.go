@@ -15,6 +15,7 @@ type Subscription struct {
 	client        *Client
 	start         Start
 	patterns      []string
+	createdAt     time.Time
 	startResolved chan struct{} // closed when it has started, or ended before that
 	ready         notify.Signal
 
@@ -63,7 +64,9 @@ func (c *Client) Subscribe(ctx context.Context, start Start, patterns ...string)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s := &Subscription{client: c, start: start, patterns: patterns, startResolved: make(chan struct{}), ready: notify.New(), state: Connecting}
+	s := &Subscription{
+		client: c, start: start, patterns: patterns, createdAt: time.Now(), startResolved: make(chan struct{}), ready: notify.New(), state: Connecting,
+	}
 	if start.firstReplay {
 		s.firstReplayEnd = untilLive
 	}

@@ -258,7 +258,7 @@ func (s *Subscription) skipToLocked(position Cursor) {
 func (s *Subscription) addMarkerLocked(loss bool) { s.addLocked(item{loss: loss}) }
 
 func (s *Subscription) addLocked(next item) {
-	next.position = s.received
+	next.position, next.arrived = s.received, s.lastActivity.Sub(s.createdAt)
 	s.inbox.add(next)
 	s.ready.Notify()
 }

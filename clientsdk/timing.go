@@ -24,6 +24,8 @@ const (
 	aliveInterval = 5 * time.Second
 	// workerSilence is how long a connection with a worker may bring nothing.
 	workerSilence = 15 * time.Second
+	// lagInterval is how often the relay is told of events that have been in an inbox for lagTolerance.
+	lagInterval, lagTolerance = 2 * time.Second, time.Second
 	// ackDelay is how long an acknowledgement may wait for those that follow it.
 	ackDelay = 2 * time.Millisecond
 	// cancelTimeout bounds the wait for handlers whose contexts have ended.

@@ -91,6 +91,15 @@ groups:
           summary: "Over a tenth of the subscriptions on {{ $labels.instance }} have a gap that is not being repaired."
           description: They lose nothing while the events are kept. Find out why their clients do not read.
 
+      # A stalled socket is closed after --write-timeout, so this is mostly an application that is stuck or too slow.
+      - alert: GaplessSubscriberBehind
+        expr: gapless_behind_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "An event has waited {{ $value | humanizeDuration }} for a subscriber on {{ $labels.instance }}."
+          description: Run "gapless connections --behind" to see whose it is, and whether its network or its application is slow.
+
       - alert: GaplessAtLimit
         expr: rate(gapless_refusals_total{reason=~"connections|http_budget|memory"}[5m]) > 0
         for: 10m

@@ -82,6 +82,9 @@ func (c *Conn) shed() {
 		if p.sub.sent.ID > p.start.ID {
 			l.resume = p.sub.sent
 		}
+		if first := p.events[0]; !first.access {
+			p.sub.gapTS = first.Cursor.TS
+		}
 		p.drop(func(*Event) bool { return true })
 		p.sub.quota.used = p.quota.used
 		losses[p.sub] = l
@@ -103,6 +106,9 @@ func (c *Conn) shed() {
 		if en.event.ephemeral() {
 			l.ephemeral++
 		} else {
+			if !l.rollBack {
+				en.sub.gapTS = en.event.Cursor.TS
+			}
 			l.durable++
 			l.rollBack = true
 		}

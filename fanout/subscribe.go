@@ -61,6 +61,7 @@ func (c *Conn) Subscribe(ctx context.Context, r Request) error {
 	sub := &subscription{
 		id: r.ID, conn: c, asked: r.Patterns, rights: r.Rights, overflow: r.Overflow, allowed: allowed, access: allowed && r.Access,
 		removal: r.Removal, progress: r.Progress, skipRemoved: r.SkipRemoved, skipUntilSynced: r.SkipUntilSynced, latest: r.Latest,
+		startedAt: time.Now(),
 	}
 	if r.Overflow == Signal {
 		sub.quota.maxBytes = r.MaxBytes

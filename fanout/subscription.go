@@ -50,11 +50,12 @@ const (
 // A subscription's methods all need its connection's mu to be held.
 type subscription struct {
 	// Set by Subscribe.
-	id       int64
-	conn     *Conn
-	asked    protocol.Patterns
-	rights   Rights
-	overflow Overflow
+	id        int64
+	conn      *Conn
+	asked     protocol.Patterns
+	rights    Rights
+	overflow  Overflow
+	startedAt time.Time
 	// These are as in the Request.
 	removal, progress, skipRemoved, latest, allowed bool
 	// access is set if it is sent ACCESS.
@@ -73,6 +74,8 @@ type subscription struct {
 	cost  int // in the budget
 	// cursor is where the next replay goes on from. It means nothing while live.
 	cursor protocol.Cursor
+	// gapTS is the ts of the first event that its latest gap lacks, which may be long after the cursor's.
+	gapTS int64
 	// sent is the position up to which the writer has been given every match.
 	sent protocol.Cursor
 	// synced is the position in the latest SYNCED, which may still be waiting.
@@ -116,6 +119,7 @@ func (s *subscription) offer(e *Event, head protocol.Cursor) bool {
 	case e.ephemeral():
 		s.dropEphemeral(1)
 	default:
+		s.gapTS = e.Cursor.TS
 		s.dropDurable(1, head)
 	}
 	return false

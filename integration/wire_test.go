@@ -18,7 +18,7 @@ func TestFramesAreSpelledAsDocumented(t *testing.T) {
 	for _, step := range []struct{ send, want string }{
 		{
 			`{"type":"HELLO","features":["sync","removal","telepathy"],"unknown":[1]}`,
-			`[{"type":"WELCOME","conn":"…","features":["sync","removal","state","access","presence","consumers"],"limits":{"max_event_bytes":1048576,"max_message_bytes":4194304,
+			`[{"type":"WELCOME","conn":"…","features":["sync","removal","state","access","presence","consumers","lag"],"limits":{"max_event_bytes":1048576,"max_message_bytes":4194304,
 			"max_in_flight":1024,"max_in_flight_bytes":8388608,"max_subscriptions":1000,"max_patterns":10000,"max_presences":1000}}]`,
 		},
 		{`{"type":"HEARTBEAT"}`, `[{"type":"HEARTBEAT"}]`},

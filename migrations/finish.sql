@@ -2,7 +2,7 @@
 -- starts, and would take a hole in the log for a rewind. So from now on it may not start,
 -- and the routines by which a running one reads, appends and trims refuse it.
 
-UPDATE gapless.meta SET oldest_release = 'v0.2.0', oldest_version = 25 WHERE oldest_version < 25;
+UPDATE gapless.meta SET oldest_release = 'v0.2.0', oldest_version = 26 WHERE oldest_version < 26;
 
 DO $$
 DECLARE

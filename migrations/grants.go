@@ -23,6 +23,7 @@ var relayKind = roleKind{
 		"change_presence", "presence_batch", "presence_due", "sweep_presence", "presence_sweep", "read_roster",
 		"open_consumer", "find_consumer", "change_consumers", "consumers_batch", "survey_consumers", "consumer_figures",
 		"consumer_names", "describe_consumers", "read_parked", "note_retention", "endangered_consumers",
+		"note_node", "open_inquiry", "unanswered_inquiries", "answer_inquiry", "read_inquiry", "close_inquiry",
 		// The command "streams" calls this.
 		"matches",
 		// Nodes of v0.1.0 call these.

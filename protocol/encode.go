@@ -53,6 +53,8 @@ func (f *Frame) appendRequestFields(dst []byte) []byte {
 		dst = appendOptionalInt(dst, "id", f.ID)
 	case TypeJoin, TypeLeave, TypeMembers:
 		dst = f.appendPresenceRequest(dst)
+	case TypeBehind:
+		dst = appendPresentInt(appendInt(appendTexts(dst, "streams", f.Streams), "ts", f.TS), "since", f.Since)
 	case TypeStreams:
 		dst = appendTexts(dst, "streams", f.Streams)
 		dst = appendOptionalText(dst, "after_stream", f.AfterStream)

@@ -147,6 +147,8 @@ func fieldsOf(t Type) (required, optional fieldSet) {
 		required, optional = fieldRef|fieldStream, fieldAfterMember|fieldLimit
 	case TypeRoster:
 		required, optional = fieldRef|fieldMembers|fieldCount|fieldMore|fieldID, fieldTS
+	case TypeBehind:
+		required = fieldStreams | fieldTS | fieldSince
 	case TypeStreams:
 		required, optional = fieldRef|fieldStreams, fieldAfterStream|fieldLimit
 	case TypeStreamList:

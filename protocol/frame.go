@@ -110,7 +110,7 @@ type Frame struct {
 	Expect *int64 // PUBLISH
 	Final  bool   // PUBLISH, EVENT
 	Latest bool   // SUBSCRIBE, HISTORY
-	Since  *int64 // SUBSCRIBE, HISTORY: microseconds since the Unix epoch
+	Since  *int64 // SUBSCRIBE, HISTORY: microseconds since the Unix epoch; BEHIND: since the subscription began
 	Newest *int64 // ERROR
 
 	Allowed        bool     // SUBSCRIBE, HISTORY

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -116,6 +117,8 @@ type Config struct {
 	// WriteTimeout is how long a client may accept no bytes.
 	WriteTimeout time.Duration
 
+	// NodeName is what `gapless connections` calls this relay. Empty means the host's name and the process's id.
+	NodeName string
 	// Logger is told of failures and their remedies. Nil discards them.
 	Logger *slog.Logger
 	// Registerer, unless nil, holds the relay's metrics until [Relay.Run] returns.
@@ -163,8 +166,14 @@ func (c Config) withDefaults() Config {
 	c.BodyTimeout = cmp.Or(c.BodyTimeout, DefaultBodyTimeout)
 	c.PongTimeout = cmp.Or(c.PongTimeout, DefaultPongTimeout)
 	c.WriteTimeout = cmp.Or(c.WriteTimeout, DefaultWriteTimeout)
+	c.NodeName = cmp.Or(c.NodeName, defaultNodeName())
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c
+}
+
+func defaultNodeName() string {
+	host, _ := os.Hostname() // without it, the id still tells one from another
+	return fmt.Sprintf("%s/pid-%d", host, os.Getpid())
 }
 
 func (c *Config) name(field setting.Field) string { return setting.Names(c.SettingName).Of(field) }

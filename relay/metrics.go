@@ -26,6 +26,7 @@ func (r *Relay) registerMetrics(context.Context) error {
 			counted.Collect(out)
 		}
 		scrape(out).hub(r.node.Hub.Stats())
+		scrape(out).lag(r.node.Lag())
 		scrape(out).store(r.node.Store.Health())
 		scrape(out).memory(r.node.Memory)
 		scrape(out).presence(r.node.Presence.Figures())
@@ -66,6 +67,11 @@ func (s scrape) hub(stats fanout.Stats) {
 	byReason(s, "dropped_frames_total", "Events that did not fit a send buffer.",
 		map[string]int64{"backpressure": stats.DroppedDurable, "ephemeral": stats.DroppedEphemeral})
 	byReason(s, "sync_required_total", "SYNC_REQUIRED frames sent.", stats.Signals)
+}
+
+func (s scrape) lag(connections int, furthest time.Duration) {
+	s.gauge("behind_connections", "Connections with a subscription that is 2 s or more behind.", float64(connections))
+	s.gauge("behind_seconds", "How long the oldest event that is due to a subscriber has waited for its application.", furthest.Seconds())
 }
 
 func (s scrape) store(health store.Health) {

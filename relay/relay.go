@@ -22,6 +22,7 @@ import (
 	"github.com/gapless-relay/gapless/internal/access"
 	"github.com/gapless-relay/gapless/internal/auth"
 	"github.com/gapless-relay/gapless/internal/consumer"
+	"github.com/gapless-relay/gapless/internal/inquiry"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/origin"
@@ -46,7 +47,9 @@ type Relay struct {
 	sockets sync.Map
 	// unregister takes the metrics out of the Registerer.
 	unregister func()
-	started    atomic.Bool
+	// stopAnswering ends the answers to inquiries about its connections.
+	stopAnswering func()
+	started       atomic.Bool
 }
 
 // New connects to the database, and returns a relay whose handler works at once.
@@ -56,7 +59,7 @@ func New(ctx context.Context, config Config) (_ *Relay, err error) {
 		return nil, err
 	}
 	config = config.withDefaults()
-	r := &Relay{config: config, node: newNode(&config), unregister: func() {}}
+	r := &Relay{config: config, node: newNode(&config), unregister: func() {}, stopAnswering: func() {}}
 	defer func() {
 		if err != nil {
 			r.release()
@@ -195,6 +198,7 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	}
 	r.node.Presence = presence.Start(r.node.Store.Presence(), c.PresenceGrace)
 	r.node.Consumers = consumer.Start(consumer.Database(r.node.Store.Consumers()), r.node.Hub)
+	r.stopAnswering = inquiry.Responder{Database: r.node.Store.Inquiries(), Name: c.NodeName, List: r.node.Connections, Log: c.Logger}.Start()
 	return nil
 }
 
@@ -244,6 +248,7 @@ func (r *Relay) checkpointInterval() time.Duration {
 func (r *Relay) release() {
 	r.unregister()
 	r.node.Abort()
+	r.stopAnswering()
 	if r.node.Presence != nil {
 		r.node.Presence.Close()
 	}

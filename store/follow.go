@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,6 +59,8 @@ type follower struct {
 
 	// finalsUsed is set before the sink is given a final event, or a head that lies beyond one.
 	finalsUsed atomic.Bool
+	// clockOffset is a time.Duration: how far the database's clock is ahead of this node's.
+	clockOffset atomic.Int64
 
 	// mu guards the fields below, which CatchUp reads.
 	mu sync.Mutex
@@ -107,7 +110,7 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r pageResult // an empty page, for the log's bounds
 	var seen survey
-	if err := f.store.lanes.follow.Run(ctx, outageLimit, seen.addTo(r.query(protocol.Query{Before: new(int64)}))); err != nil {
+	if err := f.store.lanes.follow.Run(ctx, outageLimit, seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node)); err != nil {
 		return err
 	}
 	f.store.health.measure(func(figures *Health) { figures.Upgraded = seen.upgraded })
@@ -201,13 +204,17 @@ type survey struct {
 	upgraded   bool
 	unnoticed  int64
 	finalsUsed bool
+	// inquired is set if an inquiry waits for this node, whose listener may not have heard of it.
+	inquired bool
 }
 
 // addTo makes the query of a page take the survey too.
-func (s *survey) addTo(q pgpool.Query) pgpool.Query {
+func (s *survey) addTo(q pgpool.Query, node int64) pgpool.Query {
 	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), " +
-		"gapless.upgrade_finished(), gapless.unnoticed_erases(), gapless.finals_used(), " + pageSQL
-	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed, &s.finalsUsed}, q.Into...)
+		"gapless.upgrade_finished(), gapless.unnoticed_erases(), gapless.finals_used(), " +
+		"gapless.unanswered_inquiries($" + strconv.Itoa(len(q.Args)+1) + ") IS NOT NULL, " + pageSQL
+	q.Args = append(q.Args, node)
+	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed, &s.finalsUsed, &s.inquired}, q.Into...)
 	return q
 }
 
@@ -219,7 +226,7 @@ func (f *follower) poll(ctx context.Context) {
 	q := r.queryFor([]string{}, everyPrefix, protocol.Query{After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
-		q = seen.addTo(q)
+		q = seen.addTo(q, s.node)
 	}
 	_, err := s.lanes.follow.RunUntil(ctx, q, func(silence time.Duration) bool {
 		if silence >= pgpool.Silence {
@@ -241,6 +248,12 @@ func (f *follower) poll(ctx context.Context) {
 	}
 	if seen.finalsUsed {
 		f.finalsUsed.Store(true)
+	}
+	if seen.inquired {
+		s.inquiriesDue.Notify()
+	}
+	if seen.taken {
+		f.clockOffset.Store(int64(time.Until(seen.now)))
 	}
 	f.apply(ctx, r)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })

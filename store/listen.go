@@ -118,7 +118,9 @@ func (l *listener) listen(ctx context.Context) error {
 			l.store.revocationsDue.Notify()
 		} else if notification.Channel == wakeChannel {
 			l.store.outbox.due.Notify()
-		} else if n, ok := parseNotice(notification.Payload); ok && n.node != l.store.node {
+		} else if n, ok := parseNotice(notification.Payload); ok && n.kind == noticeInquiry {
+			l.store.inquiriesDue.Notify()
+		} else if ok && n.node != l.store.node {
 			l.handle(n)
 		} else if ok && n.kind == noticeProbe {
 			heard.Notify()

@@ -28,6 +28,7 @@ const (
 	noticePart     = "part"  // a piece of a message of ephemeral events
 	noticeLastPart = "last"
 	noticeWelcome  = "welcome" // the text is a node whose first probe has been heard
+	noticeInquiry  = "inquiry" // a command, which is no node, asks for the connections
 
 	// noticeTextBytes leaves room for the header within NOTIFY's 7,999 bytes.
 	noticeTextBytes = 7900

@@ -112,6 +112,7 @@ type Store struct {
 	ephemerals     *ephemeralQueue
 	hintDue        notify.Signal
 	revocationsDue notify.Signal
+	inquiriesDue   notify.Signal
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -161,6 +162,7 @@ func Open(config Config) (*Store, error) {
 		ephemerals:     newEphemeralQueue(),
 		hintDue:        notify.New(),
 		revocationsDue: notify.New(),
+		inquiriesDue:   notify.New(),
 		stop:           func() {},
 	}
 	s.follower, s.outbox = newFollower(s), newOutbox(s)

@@ -20,26 +20,27 @@ import (
 // commands lists the commands in the order of the help. Each has a method
 // Run(context.Context) error, and a method Help() string with an example.
 type commands struct {
-	Dev        devCmd        `cmd:"" help:"Run a relay and a private Postgres, with no set-up."`
-	Serve      serveCmd      `cmd:"" help:"Run a relay on your database."`
-	Migrate    migrateCmd    `cmd:"" help:"Create, upgrade or remove the schema."`
-	Status     statusCmd     `cmd:"" help:"Describe the log, and warn of what weakens its promises."`
-	Streams    streamsCmd    `cmd:"" help:"Print the streams, with their sizes and last activity."`
-	Pub        pubCmd        `cmd:"" help:"Publish events, from an argument or from standard input."`
-	Sub        subCmd        `cmd:"" help:"Print events as they are published, one a line."`
-	History    historyCmd    `cmd:"" help:"Print the stored events, one a line."`
-	Members    membersCmd    `cmd:"" help:"Print who is present on a stream."`
-	Consumers  consumersCmd  `cmd:"" help:"List, reset and delete named consumers."`
-	Token      tokenCmd      `cmd:"" help:"Print a token."`
-	Revoke     revokeCmd     `cmd:"" help:"Refuse the tokens that a subject has been given so far."`
-	Allow      allowCmd      `cmd:"" help:"Store a grant of rights for a subject, or for every subject."`
-	Disallow   disallowCmd   `cmd:"" help:"Remove a stored grant, or some of its rights."`
-	Grants     grantsCmd     `cmd:"" help:"Print the stored grants."`
-	Retention  retentionCmd  `cmd:"" help:"Say how long the streams of a pattern keep their events."`
-	Erase      eraseCmd      `cmd:"" help:"Erase an event, a stream, or all from a sender."`
-	Trim       trimCmd       `cmd:"" help:"Remove the oldest events, whatever the retention rules say."`
-	Completion completionCmd `cmd:"" help:"Print the script that completes commands and flags in a shell."`
-	Version    versionCmd    `cmd:"" help:"Print the version and the commit."`
+	Dev         devCmd         `cmd:"" help:"Run a relay and a private Postgres, with no set-up."`
+	Serve       serveCmd       `cmd:"" help:"Run a relay on your database."`
+	Migrate     migrateCmd     `cmd:"" help:"Create, upgrade or remove the schema."`
+	Status      statusCmd      `cmd:"" help:"Describe the log, and warn of what weakens its promises."`
+	Streams     streamsCmd     `cmd:"" help:"Print the streams, with their sizes and last activity."`
+	Connections connectionsCmd `cmd:"" help:"Print who is connected to each node, and who is behind."`
+	Pub         pubCmd         `cmd:"" help:"Publish events, from an argument or from standard input."`
+	Sub         subCmd         `cmd:"" help:"Print events as they are published, one a line."`
+	History     historyCmd     `cmd:"" help:"Print the stored events, one a line."`
+	Members     membersCmd     `cmd:"" help:"Print who is present on a stream."`
+	Consumers   consumersCmd   `cmd:"" help:"List, reset and delete named consumers."`
+	Token       tokenCmd       `cmd:"" help:"Print a token."`
+	Revoke      revokeCmd      `cmd:"" help:"Refuse the tokens that a subject has been given so far."`
+	Allow       allowCmd       `cmd:"" help:"Store a grant of rights for a subject, or for every subject."`
+	Disallow    disallowCmd    `cmd:"" help:"Remove a stored grant, or some of its rights."`
+	Grants      grantsCmd      `cmd:"" help:"Print the stored grants."`
+	Retention   retentionCmd   `cmd:"" help:"Say how long the streams of a pattern keep their events."`
+	Erase       eraseCmd       `cmd:"" help:"Erase an event, a stream, or all from a sender."`
+	Trim        trimCmd        `cmd:"" help:"Remove the oldest events, whatever the retention rules say."`
+	Completion  completionCmd  `cmd:"" help:"Print the script that completes commands and flags in a shell."`
+	Version     versionCmd     `cmd:"" help:"Print the version and the commit."`
 }
 
 // Scripts rely on these exit codes.

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/pprof"
+	"net/netip"
+	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,7 +38,7 @@ func (n *node) run(ctx context.Context, ready func(address, adminAddress string)
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	n.config.Registerer = registry
+	n.config.Registerer, n.config.NodeName = registry, nodeName(public.address())
 	r, err := n.newRelay(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil // stopped while starting
@@ -59,6 +62,15 @@ func (n *node) run(ctx context.Context, ready func(address, adminAddress string)
 		return context.Cause(serving)
 	}
 	return nil
+}
+
+// nodeName is like "web-1:7480" for a node that listens on all addresses, and otherwise like "web-1/10.0.0.5:7480".
+func nodeName(address string) string {
+	host, _ := os.Hostname() // without it, the address still says something
+	if listen, err := netip.ParseAddrPort(address); err == nil && listen.Addr().IsUnspecified() {
+		return fmt.Sprintf("%s:%d", host, listen.Port())
+	}
+	return host + "/" + address
 }
 
 func (n *node) newRelay(ctx context.Context) (*relay.Relay, error) {

@@ -77,7 +77,7 @@ func (c *Conn) start(ctx context.Context, r Request, d definition) error {
 	err := feed.Subscribe(ctx, fanout.Request{ID: r.Sub, Patterns: r.Patterns, Overflow: fanout.Repair, Removal: true, SkipRemoved: true})
 	if err == nil {
 		err = c.add(&reader{hub: hub, feed: feed, spans: make(chan fanout.Span, 1), worker: &worker{
-			Request: r, conn: c, id: 1 + rand.Int64N(1<<62), consumer: d.ID, wake: notify.New(), heardAt: time.Now(),
+			Request: r, conn: c, id: 1 + rand.Int64N(1<<62), consumer: d.ID, wake: notify.New(), startedAt: time.Now(), heardAt: time.Now(),
 			windowJobs: min(partitionWindowJobs, workerWindowJobs/d.Partitions), windowBytes: workerWindowBytes / d.Partitions,
 			queueBytes: max(leastQueueBytes, workerQueueBytes/d.Partitions),
 			partitions: make([]*partition, d.Partitions), erasures: hub.WatchErasures(),

@@ -37,6 +37,7 @@ type worker struct {
 	Request
 	conn         *Conn
 	id, consumer int64
+	startedAt    time.Time
 	// These bound each partition.
 	windowJobs, windowBytes, queueBytes int
 	// wake wakes its reader, and cancel ends that.

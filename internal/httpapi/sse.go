@@ -52,6 +52,7 @@ func (a *API) SSE(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodHead {
 		id := cryptorand.Text()[:12]
 		w.Header().Set("Gapless-Conn", id)
+		s.Identify(metrics.SSE, id, r.RemoteAddr)
 		s.RecordClose(metrics.SSE, out.follow(r.Context(), waits, s), id, r.RemoteAddr)
 	}
 }

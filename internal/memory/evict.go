@@ -18,6 +18,9 @@ func (a *Account) Write(write func() error) error {
 	return write()
 }
 
+// WriteWait returns how long the write in progress has lasted, or 0 if there is none.
+func (a *Account) WriteWait() time.Duration { return a.writing.elapsed() }
+
 // Stalled reports whether the client is keeping a write, or the rest of a message, waiting.
 func (a *Account) Stalled() bool { return max(a.reading.elapsed(), a.writing.elapsed()) >= stallTime }
 

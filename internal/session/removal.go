@@ -17,6 +17,7 @@ func (n *Node) Features() []string {
 	if n.Store.Health().Upgraded {
 		return []string{
 			protocol.FeatureSync, protocol.FeatureRemoval, protocol.FeatureState, protocol.FeatureAccess, protocol.FeaturePresence, protocol.FeatureConsumers,
+			protocol.FeatureLag,
 		}
 	}
 	return []string{protocol.FeatureSync}

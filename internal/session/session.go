@@ -46,6 +46,10 @@ type Session struct {
 	expiry  *time.Timer
 	// joinedAt is when the first token was taken, and grantedAt the current one.
 	joinedAt, grantedAt time.Time
+	origin              origin
+
+	// reports is nil until the client first says that it is behind.
+	reports atomic.Pointer[lagReports]
 
 	// rightsChanges counts the calls of rightsChanged.
 	rightsChanges atomic.Int64

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
 	"github.com/gapless-relay/gapless/internal/transport"
 	"github.com/gapless-relay/gapless/protocol"
@@ -84,6 +85,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ws.SetReadLimit(-1) // the reader has its own, and lets the writer close
 	c := newConn(s, rand.Text()[:12], ws, upgrade.socket, client)
 	c.credentials = credentials
+	client.Identify(metrics.WebSocket, c.id, r.RemoteAddr)
 	if credentials.Request != nil {
 		c.run()
 	} else {

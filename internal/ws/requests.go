@@ -56,6 +56,8 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 		c.session.Sync(c.ctx, f.Sub, *f.After, f.MaxBytes, c.asOf)
 	case protocol.TypeUnsubscribe:
 		c.session.Unsubscribe(f.Sub)
+	case protocol.TypeBehind:
+		return c.session.ReportLag(f)
 	case protocol.TypeAuth:
 		return c.swapToken(f)
 	case protocol.TypeHeartbeat:

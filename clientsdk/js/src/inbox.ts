@@ -13,6 +13,8 @@ export interface Item {
   /** Only a marker has none. */
   bytes: number;
   loss?: boolean;
+  /** When an event came. */
+  arrived?: number;
   next?: Item;
 }
 
@@ -35,8 +37,13 @@ export class Inbox {
     if (last) last.next = item;
     else this.first = item;
     this.#last = item;
-    if (item.event) this.events++;
-    this[item.access ? "accessBytes" : "bytes"] += item.bytes;
+    this.#count(item, 1);
+  }
+
+  #count(item: Item, sign: 1 | -1): void {
+    if (item.event) this.events += sign;
+    if (item.access) this.accessBytes += sign * item.bytes;
+    else this.bytes += sign * item.bytes;
   }
 
   take(): Item | undefined {
@@ -44,8 +51,7 @@ export class Inbox {
     if (!item) return undefined;
     this.first = item.next;
     if (!item.next) this.#last = undefined;
-    if (item.event) this.events--;
-    this[item.access ? "accessBytes" : "bytes"] -= item.bytes;
+    this.#count(item, -1);
     return item;
   }
 

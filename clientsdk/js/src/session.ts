@@ -8,7 +8,7 @@ import { watchPage } from "./page.js";
 import { Requests } from "./requests.js";
 import { Status } from "./status.js";
 import type { Host, SubscriptionState } from "./subscription-state.js";
-import { now, reconnectDelay, refusedTokenDelay, STABLE_AFTER_MS } from "./timing.js";
+import { LAG_INTERVAL_MS, now, reconnectDelay, refusedTokenDelay, STABLE_AFTER_MS } from "./timing.js";
 import { autoRefresh } from "./token.js";
 import type { ClientOptions, Stats } from "./types.js";
 import { sleep } from "./wait.js";
@@ -127,6 +127,12 @@ export class Session extends Status implements Host {
         this.#refreshFailure = failure;
         this.#updateState();
       });
+    }
+    if (connection.offers("lag")) {
+      const timer = setInterval(() => {
+        for (const subscription of this.subscriptions) subscription.reportLag();
+      }, LAG_INTERVAL_MS);
+      onAbort(connection.ended, () => clearInterval(timer));
     }
     return new Promise((resolve) => onAbort(connection.ended, resolve));
   }

@@ -97,6 +97,7 @@ export class SharedConnection implements Carrier {
     if (ref && sub) this.#forwardStop(tab, frame, ref, sub);
     else if (ref) this.#forwardRequest(tab, frame, (answer) => this.#queue(tab, { ...answer, ref }));
     else if (sub) this.#forwardBySub(tab, frame, sub);
+    else if (frame.type === "BEHIND") this.connection.send(frame);
     else if (frame.type === "HEARTBEAT") {
       this.#awaitingHeartbeat.add(tab);
       this.connection.send(frame);

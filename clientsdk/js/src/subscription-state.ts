@@ -3,6 +3,7 @@ import { GaplessError, unsupported } from "./errors.js";
 import { Inbox, type Item } from "./inbox.js";
 import { type State, Status } from "./status.js";
 import {
+  LAG_TOLERANCE_MS,
   now,
   progressTimeout,
   repairDelay,
@@ -68,6 +69,7 @@ export class SubscriptionState extends Status {
   readonly #allowed: true | undefined;
   /** The furthest skip that was put in the inbox. A replay that starts over reports it again. */
   #skippedThrough = 0;
+  readonly #createdAt = now();
   #id = 0;
   #phase: Phase = "unsubscribed";
   /** The position of the last SUBSCRIBE or SYNC. */
@@ -201,7 +203,7 @@ export class SubscriptionState extends Status {
     if ((durable && !this.#isNext(event.id)) || this.#overflows(bytes)) return;
     if (durable) this.#advance({ id: event.id, ts: event.ts });
     this.host.stats.events++;
-    this.#add({ event, position: this.received, bytes });
+    this.#add({ event, position: this.received, bytes, arrived: this.#lastActivity });
   }
 
   #handleErased(erasure: Erasure, bytes: number): void {
@@ -293,6 +295,16 @@ export class SubscriptionState extends Status {
     this.#resubscribe(
       repairFailed(`the relay has sent nothing for this subscription in ${Math.round(silence / 1000)} s`),
     );
+  }
+
+  /** The relay cannot see an application that does not keep up. During a repair, even an event that has just come is late. */
+  reportLag(): void {
+    let item = this.inbox.first;
+    while (item && !item.event) item = item.next;
+    if (item?.event && (this.state !== "live" || now() - (item.arrived as number) >= LAG_TOLERANCE_MS)) {
+      const since = Math.ceil(now() - this.#createdAt) * 1000;
+      this.host.connection?.send({ type: "BEHIND", streams: this.streams.slice(0, 4), ts: item.event.ts, since });
+    }
   }
 
   /** Moves the received position forward, which is what progress means. */

@@ -21,6 +21,9 @@ export const MAX_TIMER_MS = 0x7fff_ffff;
 export const REJOIN_DELAY_MS = 1_000;
 /** How long the shared worker keeps the presence of a tab that has gone. It is the relay's default grace. */
 export const SHARED_GRACE_MS = 10_000;
+/** How often the relay is told of events that have been in an inbox for `LAG_TOLERANCE_MS`. */
+export const LAG_INTERVAL_MS = 2_000;
+export const LAG_TOLERANCE_MS = 1_000;
 /** How often a worker tells the relay that it is there. */
 export const ALIVE_INTERVAL_MS = 5_000;
 /** How long an acknowledgement may wait for those that follow it. */
