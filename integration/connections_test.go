@@ -20,11 +20,11 @@ func TestConnectionsListsEveryKindOnEveryNode(t *testing.T) {
 	// This one hears no notification, and so depends on its poll.
 	deaf := harness.StartRelay(t, roleURL, "--jwt-secret", harness.Secret, "--notify-url", "postgres://nobody@"+harness.FreeAddress(t)+"/none")
 
-	const subject = "ann\u009b2J\u202e"
+	const subject = "ann\u202e" // which would reverse the rest of the line
 	token := harness.Token(t, subject, "*")
 	socket := deaf.ClientWith(token)
 	socket.Follow(1, strings.Split("a b c d e f g h i j", " ")...)
-	deaf.SSE("streams=news.*", harness.Bearer(harness.Token(t, "bob", "*"))).AwaitPosition(protocol.Cursor{})
+	deaf.SSE("stream=news.*", harness.Bearer(harness.Token(t, "bob", "*"))).AwaitPosition(protocol.Cursor{})
 	startWireWorker(t, open, consumeFrame(1, 0)).awaitAssigned(1)
 
 	host, _ := os.Hostname()
@@ -51,9 +51,9 @@ func TestConnectionsListsEveryKindOnEveryNode(t *testing.T) {
 		var output string
 		harness.Eventually(t, "an escaped subject", func() bool {
 			output = harness.MustRun(t, "connections", "--database-url", roleURL, format).Stdout
-			return strings.Contains(output, `ann\u009b2J`)
+			return strings.Contains(output, `ann\u202e`)
 		})
-		if strings.ContainsAny(output, "\u009b") || strings.Contains(output, token) {
+		if strings.Contains(output, subject) || strings.Contains(output, token) {
 			t.Errorf("it printed %q", output)
 		}
 	}

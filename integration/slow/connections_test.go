@@ -30,7 +30,7 @@ func TestConnectionsNamesThoseWhoAreBehindAmongThousands(t *testing.T) {
 	}
 	connect(0, "stalled").Follow(1, "flood")
 	subscribe := func(subject string, bufferBytes int) *clientsdk.Subscription {
-		client, err := clientsdk.Dial(harness.Context(t), nodes[1].Addr, clientsdk.Options{Token: harness.Token(t, subject, "*"), BufferBytes: bufferBytes})
+		client, err := clientsdk.Dial(harness.Context(t), nodes[1].Addr, &clientsdk.Options{Token: harness.Token(t, subject, "*"), BufferBytes: bufferBytes})
 		if err != nil {
 			t.Fatal(err)
 		}

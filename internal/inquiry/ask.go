@@ -14,7 +14,7 @@ import (
 
 const (
 	// Patience is how long the nodes have to answer.
-	Patience     = 2500 * time.Millisecond
+	Patience     = 2 * time.Second
 	readInterval = 40 * time.Millisecond
 	// cleanUpTimeout bounds a removal that others would otherwise do later.
 	cleanUpTimeout = 250 * time.Millisecond

@@ -45,7 +45,7 @@ export class Dialer {
 
   /** Tries each node once. The signal also ends the connection that results. */
   async dial(signal: AbortSignal): Promise<Dialed> {
-    let failure: unknown = connectionFailed("every address has asked the client to retry later");
+    let failure: unknown = connectionFailed("every address said to retry later");
     for (const node of [...this.#nodes]) {
       this.#nodes.push(...this.#nodes.splice(0, 1));
       if (now() < node.notBefore) continue;

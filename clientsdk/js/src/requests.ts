@@ -127,8 +127,7 @@ export class Requests {
 
   #expire(request: Request): void {
     this.#dequeue(request);
-    const message =
-      "there was no connection for 2 s, so the ephemeral event was not sent; try again if it still matters";
+    const message = "there was no connection for 2 s, so the ephemeral event was not sent; try again";
     request.settle(new GaplessError("unavailable", message));
   }
 

@@ -112,3 +112,14 @@ test("a tab that has gone leaves after a grace, unless its session is back on an
   await pass(10_000);
   assert.deepEqual(leavesAt(peer), ["killed", "moved"]);
 });
+
+test("a tab's report of lag reaches the relay, although it belongs to no subscription", async (t) => {
+  const { accept, openTab } = setUp(t);
+  const tab = openTab();
+  const { peer } = await accept();
+  await settle();
+  const report = { type: "BEHIND", streams: ["a"], ts: 5, since: 7 };
+  tab.send(report);
+  await settle();
+  assert.deepEqual(peer.frames, [report]);
+});
