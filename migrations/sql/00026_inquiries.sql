@@ -13,7 +13,7 @@ CREATE TABLE gapless.node_names (
 CREATE TABLE gapless.inquiries (
   expires_at timestamptz,
   id bigint,
-  filter json NOT NULL,
+  filter text NOT NULL,
   PRIMARY KEY (expires_at, id)
 ) WITH (vacuum_truncate = false);
 
@@ -25,7 +25,7 @@ CREATE TABLE gapless.inquiry_answers (
 ) WITH (vacuum_truncate = false);
 
 -- open_inquiry asks the nodes. Like all writes here, it waits for no disk and no standby.
-CREATE FUNCTION gapless.open_inquiry(asked bigint, wanted json) RETURNS void
+CREATE FUNCTION gapless.open_inquiry(asked bigint, wanted text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
 BEGIN
   PERFORM gapless.require_finished('the list of connections');
@@ -47,7 +47,7 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 DECLARE
   moment CONSTANT timestamptz := clock_timestamp();
 BEGIN
-  RETURN (SELECT json_object_agg(id, filter) FROM gapless.inquiries
+  RETURN (SELECT json_object_agg(id, filter::json) FROM gapless.inquiries
     WHERE expires_at > moment AND NOT EXISTS (SELECT FROM gapless.inquiry_answers WHERE inquiry = id AND node = asked_of));
 EXCEPTION WHEN lock_not_available THEN
   RETURN NULL;

@@ -187,9 +187,7 @@ export class Requests {
     const again: Request[] = [];
     for (const request of this.#sent.values()) {
       if (request.abandoned || (request.kind !== "durable" && request.kind !== "repeatable")) {
-        request.settle(
-          new GaplessError("unavailable", "the connection was lost before the answer; try again if it still matters"),
-        );
+        request.settle(new GaplessError("unavailable", "the connection was lost before the answer; try again"));
       } else {
         again.push(request);
         this.#waitingBytes += request.bytes;
