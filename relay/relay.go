@@ -198,7 +198,8 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	}
 	r.node.Presence = presence.Start(r.node.Store.Presence(), c.PresenceGrace)
 	r.node.Consumers = consumer.Start(consumer.Database(r.node.Store.Consumers()), r.node.Hub)
-	r.stopAnswering = inquiry.Responder{Database: r.node.Store.Inquiries(), Name: c.NodeName, List: r.node.Connections, Log: c.Logger}.Start()
+	responder := &inquiry.Responder{Database: r.node.Store.Inquiries(), Name: c.NodeName, List: r.node.Connections, Log: c.Logger}
+	r.stopAnswering = responder.Start()
 	return nil
 }
 

@@ -26,7 +26,7 @@ type Responder struct {
 }
 
 // Start runs the responder until stop is called.
-func (r Responder) Start() (stop func()) {
+func (r *Responder) Start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
@@ -39,7 +39,7 @@ func (r Responder) Start() (stop func()) {
 	}
 }
 
-func (r Responder) run(ctx context.Context) {
+func (r *Responder) run(ctx context.Context) {
 	defer r.cleanUp(ctx, `SELECT gapless.note_node($1, NULL)`, r.Node)
 	nameDue := time.NewTimer(r.noteName(ctx))
 	defer nameDue.Stop()
@@ -58,7 +58,7 @@ func (r Responder) run(ctx context.Context) {
 }
 
 // noteName returns when it is next due.
-func (r Responder) noteName(ctx context.Context) time.Duration {
+func (r *Responder) noteName(ctx context.Context) time.Duration {
 	if err := r.call(ctx, `SELECT gapless.note_node($1, $2)`, r.Node, r.Name); err != nil {
 		r.Log.Debug("this node's name could not be recorded; retrying", "error", err)
 		return nameRetry
@@ -67,7 +67,7 @@ func (r Responder) noteName(ctx context.Context) time.Duration {
 }
 
 // answerAll leaves a retry to the node's next poll, which finds whatever is still unanswered.
-func (r Responder) answerAll(ctx context.Context) error {
+func (r *Responder) answerAll(ctx context.Context) error {
 	var filters map[int64]Filter
 	if err := r.Lane.Run(ctx, pgpool.Silence, pgpool.Query{
 		SQL: `SELECT gapless.unanswered_inquiries($1)`, Args: []any{r.Node}, Into: []any{&filters},

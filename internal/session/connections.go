@@ -56,10 +56,10 @@ func (s *Session) describe(onlyIfBehind bool) (c inquiry.Connection, matched boo
 	if behind = max(behind, jobsBehind); onlyIfBehind && behind < inquiry.Behind {
 		return c, false
 	}
-	if state == "" && len(consumers) > 0 {
+	if len(consumers) > 0 && s.account.WriteWait() >= stalledAfter {
+		state = "stalled"
+	} else if len(consumers) > 0 && state == stateIdle {
 		state = "working"
-	} else if state == "" {
-		state = "idle"
 	}
 	slices.Sort(consumers)
 	consumers = slices.Compact(consumers)

@@ -10,6 +10,8 @@ import (
 )
 
 const (
+	// stalledAfter is how long a write must have waited for its connection to be called stalled.
+	stalledAfter = time.Second
 	// reportSeconds is how long a client's report counts. Our clients repeat theirs every 2 s.
 	reportSeconds = 5
 	// maxReportedLag bounds what a client may claim.
@@ -17,6 +19,9 @@ const (
 	// reportPatterns bounds the patterns that are kept of a report, and reportsBytes covers them all.
 	reportPatterns, reportsBytes = 4, 6 << 10
 )
+
+// stateIdle is that of a connection with no subscription.
+const stateIdle = "idle"
 
 // lagReports holds what a client has lately said of its application.
 //
@@ -86,7 +91,7 @@ func (s *Session) subscriberLag(logTime time.Time) (behind time.Duration, state 
 		blocked = s.account.WriteWait()
 	}
 	switch {
-	case blocked >= time.Second:
+	case blocked >= stalledAfter:
 		state = "stalled"
 	case reported > 0:
 		state = "slow"
@@ -96,6 +101,8 @@ func (s *Session) subscriberLag(logTime time.Time) (behind time.Duration, state 
 		state = "replaying"
 	case feed.Live > 0:
 		state = "live"
+	default:
+		state = stateIdle
 	}
 	return max(feed.Behind, blocked, reported), state
 }
