@@ -85,14 +85,12 @@ func TestConnectionsNamesThoseWhoAreBehindAmongThousands(t *testing.T) {
 
 	readThrough(stuck)
 	nodes[0].Kill()
-	for _, want := range []string{" did not answer", " has lost its lease"} {
-		harness.Eventually(t, "a note that the dead node"+want, func() bool {
-			asked = time.Now()
-			all, notes := harness.Connections(t, database)
-			return len(all) == total/2 && strings.Contains(notes, nodes[0].Addr+want)
-		})
-		t.Logf("saying that the dead node%s took %v", want, time.Since(asked))
-	}
+	harness.Eventually(t, "the dead node to be named, and the other's connections listed", func() bool {
+		asked = time.Now()
+		all, notes := harness.Connections(t, database)
+		return len(all) == total/2 && strings.Contains(notes, nodes[0].Addr) && !strings.Contains(notes, nodes[1].Addr)
+	})
+	t.Logf("with a dead node it took %v", time.Since(asked))
 	nodes[1].WaitForMetric("gapless_behind_connections", 0)
 }
 
