@@ -127,8 +127,7 @@ export class Requests {
 
   #expire(request: Request): void {
     this.#dequeue(request);
-    const message =
-      "there was no connection for 2 s, so the ephemeral event was not sent; try again if it still matters";
+    const message = "there was no connection for 2 s, so the ephemeral event was not sent; try again";
     request.settle(new GaplessError("unavailable", message));
   }
 
@@ -188,9 +187,7 @@ export class Requests {
     const again: Request[] = [];
     for (const request of this.#sent.values()) {
       if (request.abandoned || (request.kind !== "durable" && request.kind !== "repeatable")) {
-        request.settle(
-          new GaplessError("unavailable", "the connection was lost before the answer; try again if it still matters"),
-        );
+        request.settle(new GaplessError("unavailable", "the connection was lost before the answer; try again"));
       } else {
         again.push(request);
         this.#waitingBytes += request.bytes;
