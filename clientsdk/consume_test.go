@@ -251,7 +251,14 @@ func TestAStoppingWorkerFinishesWhatIsInHand(t *testing.T) {
 		answer func(*workerScript, object)
 		want   error
 	}{
-		"confirmed":    {func(s *workerScript, stop object) { s.send(object{"type": "OK", "ref": stop["ref"]}) }, nil},
+		"confirmed": {func(s *workerScript, stop object) { s.send(object{"type": "OK", "ref": stop["ref"]}) }, nil},
+		"outrun by a loss": {func(s *workerScript, stop object) {
+			s.tell("REVOKE", object{"partition": 0, "lost": true})
+			s.send(object{"type": "OK", "ref": stop["ref"]})
+		}, protocol.CodeUnavailable},
+		"refused": {func(s *workerScript, stop object) {
+			s.send(object{"type": "ERROR", "ref": stop["ref"], "code": "unavailable", "message": "too late"})
+		}, protocol.CodeUnavailable},
 		"unanswered":   {func(*workerScript, object) {}, protocol.CodeUnavailable},
 		"disconnected": {func(s *workerScript, _ object) { _ = s.socket.CloseNow() }, protocol.CodeUnavailable},
 	} {
@@ -331,6 +338,19 @@ func TestConsumeRefusesBadOptionsAndARelayWithoutConsumers(t *testing.T) {
 			if !errors.Is(err, protocol.CodeBadRequest) || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want a refusal with %s", err, want)
 			}
+		}
+	})
+}
+
+func TestAStopEndsAtOnceIfTheWorkerIsThenRefused(t *testing.T) {
+	withWorker(t, clientsdk.ConsumeOptions{}, func(t *testing.T, s *workerScript) {
+		s.tell("CLOSED", object{"code": "unavailable", "message": "reset"})
+		s.asked = s.expect("CONSUME")
+		s.stop()
+		s.expect("STOP")
+		s.tell("CLOSED", object{"code": "unavailable", "message": "no database"})
+		if _, err := s.result(); err != nil {
+			t.Fatalf("a worker that had nothing to acknowledge returned %v", err)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package clientsdk
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -32,6 +33,8 @@ type worker struct {
 	timer      *time.Timer // for a retry, an overdue answer, or the next ALIVE
 	failures   int         // of CONSUME, in a row
 	cause      error       // of the last of them
+	stopSent   bool
+	stopErr    error // what a stop ends with even though the relay confirms it
 	err        error
 
 	// Guarded by client.mu. These track the jobs.
@@ -75,6 +78,9 @@ func (w *worker) handleLocked(f *protocol.Frame) {
 		w.assignLocked(f.Partition, f.Receipt)
 	case protocol.TypeRevoke:
 		w.revokeLocked(f.Partition, f.Lost)
+		if f.Lost && w.ctx.Err() != nil {
+			w.stopErr = unconfirmedStop(errors.New("it lost a partition while it was stopping"))
+		}
 	case protocol.TypeErased:
 		w.eraseLocked(f.Erasure())
 	case protocol.TypeConsuming:
@@ -88,7 +94,7 @@ func (w *worker) handleLocked(f *protocol.Frame) {
 		}
 	case protocol.TypeOK:
 		w.forgetSubLocked(ErrClosed)
-		w.endLocked(nil)
+		w.endLocked(w.stopErr)
 	case protocol.TypeError:
 		w.endLocked(unconfirmedStop(errorIn(f)))
 	}
@@ -135,6 +141,8 @@ func (w *worker) interruptLocked(cause error) {
 	w.forgetSubLocked(cause)
 	if stopping {
 		w.endLocked(unconfirmedStop(cause))
+	} else if w.stopSent {
+		w.endLocked(nil) // it was not accepted, so it has handled nothing
 	}
 }
 
@@ -161,6 +169,7 @@ func (w *worker) sendStop() {
 	if w.sub == 0 {
 		w.endLocked(nil)
 	}
+	w.stopSent = true
 	w.sendLocked(protocol.Frame{Type: protocol.TypeStop, Ref: w.sub})
 }
 

@@ -269,3 +269,70 @@ func TestConsumersWaitForTheUpgradeToBeFinished(t *testing.T) {
 	client.Send(consumeFrame(0, 0))
 	wantRefusal(t, client.Next(), protocol.TypeClosed, protocol.CodeBadRequest, "migrate finish")
 }
+
+func TestAStopIsNotConfirmedOnceAcknowledgementsAreDropped(t *testing.T) {
+	t.Parallel()
+	node, db := startConsumerNode(t)
+	stop := protocol.Frame{Type: protocol.TypeStop, Ref: 1, Sub: 1}
+	worker := startWireWorker(t, node, consumeFrame(1, 0))
+	publishJobs(t, db, 1, "job.a")
+	job := worker.wantJob(1, 0)
+	harness.ExecSQL(t, db, `CALL gapless.reset_consumer('c', 'earliest')`)
+	worker.Expect(protocol.TypeClosed)
+	worker.ack(job)
+	worker.Send(stop)
+	wantRefusal(t, worker.Next(), protocol.TypeError, protocol.CodeUnavailable, "has ended")
+
+	// The open transaction keeps the acknowledgement from being stored, and then takes the partition away.
+	worker = startWireWorker(t, node, consumeFrame(1, 0))
+	job = worker.wantJob(1, 0)
+	open := harness.Connect(t, node.DatabaseURL)
+	harness.ExecSQL(t, open, `BEGIN; UPDATE gapless.partitions SET token = token + 1`)
+	worker.ack(job)
+	worker.Send(stop)
+	harness.AwaitSQL(t, db, `NOT EXISTS (SELECT FROM gapless.workers)`)
+	harness.ExecSQL(t, open, `COMMIT`)
+	wantRefusal(t, worker.Next(), protocol.TypeError, protocol.CodeUnavailable, "lost a partition")
+}
+
+// A node may take a partition after a failover before it has seen that the log was rewound, and send events that are gone.
+func TestParkingAnEventOfAnotherLogMovesNoPosition(t *testing.T) {
+	t.Parallel()
+	node, db := startConsumerNode(t)
+	worker := startWireWorker(t, node, consumeFrame(1, 1))
+	publishJobs(t, db, 2, "job.a")
+	worker.wantJob(1, 0)
+	job := worker.wantJob(2, 0)
+	harness.ExecSQL(t, db, `UPDATE gapless.log SET ts = ts + 1 WHERE id = 2`)
+	worker.answer(protocol.TypeNack, job, "not in this database's log")
+	harness.AwaitSQL(t, db, fmt.Sprintf(`(gapless.position_of(consumer, 0)).id = 2 OR token <> %s FROM gapless.partitions`, strings.Split(job.Receipt, ".")[2]))
+	if parked := harness.SelectOne[int](t, db, `SELECT parked FROM gapless.consumers`); parked != 0 {
+		t.Error("an event that no worker was sent is parked")
+	}
+}
+
+func TestARemovalExpiresJustTheConsumersThatMatch(t *testing.T) {
+	t.Parallel()
+	node, db := startConsumerNode(t)
+	for name, patterns := range map[string][]string{
+		"all": {"*"}, "deep": {"a.b.*"}, "exact": {"a.b.c"}, "shallow": {"a.*", "z"},
+		"not.below": {"a.b.c.*"}, "not.beside": {"a.bb.*", "a.b"}, "not.presence": {"$presence.*"},
+	} {
+		request := consumeFrame(3, 0)
+		request.Name, request.Streams = name, patterns
+		startWireWorker(t, node, request).Cut()
+	}
+	publishJobs(t, db, 1, "a.b.c")
+	const expired = `SELECT string_agg(name, ' ' ORDER BY name) FROM gapless.consumers WHERE expired`
+	harness.ExecSQL(t, db, `CALL gapless.trim_log(1, 100)`)
+	if got := harness.SelectOne[string](t, db, expired); got != "all deep exact shallow" {
+		t.Errorf("the expired consumers are %q", got)
+	}
+
+	harness.ExecSQL(t, db, `CALL gapless.reset_consumer('all', 'now')`)
+	wantOK(t, node.Client(), joinFrame("room", "ann", "s", ""))
+	harness.ExecSQL(t, db, `CALL gapless.trim_log(2, 100)`)
+	if got := harness.SelectOne[string](t, db, expired); got != "deep exact not.presence shallow" {
+		t.Errorf("after a join was removed, the expired consumers are %q", got)
+	}
+}

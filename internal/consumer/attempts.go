@@ -3,6 +3,8 @@ package consumer
 import (
 	"strings"
 	"time"
+
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 const (
@@ -26,20 +28,21 @@ type attempts struct {
 	doubtsLeft int
 	// counted is the event whose next attempt is stored, and has yet to be sent.
 	counted int64
-	// parkWith is the error under which the next step parks the event that was tried.
+	// parkWith is the error under which the next step parks the event that was tried, and triedTS that event's ts.
 	parkWith *string
+	triedTS  int64
 	retryAt  time.Time
 }
 
 func (p *partition) mayHaveRunLocked(id int64) bool { return id == p.Tried || id <= p.DoubtThrough }
 
 // countLocked prepares the next attempt at an event that may have run, or parks it.
-func (p *partition) countLocked(id int64) {
-	most := p.worker.MaxAttempts
+func (p *partition) countLocked(event protocol.Cursor) {
+	id, most := event.ID, p.worker.MaxAttempts
 	suspect := id == p.Tried && p.inherited && most > 0
 	switch {
 	case suspect && p.Alone && p.Attempts >= most:
-		p.parkWith = new(vanishedError)
+		p.parkWith, p.triedTS = new(vanishedError), event.TS
 	case suspect && p.worker.runsSuspectLocked():
 		return
 	case id == p.Tried:
@@ -72,6 +75,9 @@ func (p *partition) failLocked(id int64, message string) {
 	}
 	p.ackLocked(id - 1)
 	wasSent := len(p.sent) > 0 && p.sent[0].cursor.ID == id
+	if wasSent {
+		p.triedTS = p.sent[0].cursor.TS
+	}
 	p.recallLocked()
 	if !wasSent {
 		p.startLocked() // the worker has dropped its jobs all the same

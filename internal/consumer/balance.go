@@ -134,7 +134,7 @@ func (w *worker) finish() bool {
 		return false
 	}
 	if w.endLocked(nil); w.onStopped != nil && !w.conn.closed {
-		w.onStopped()
+		w.onStopped(w.stopErr)
 	}
 	return true
 }

@@ -20,7 +20,11 @@ const MaxPatterns = 100
 // maxControls bounds the frames other than jobs that wait for a connection's writer.
 const maxControls = 16384
 
-var errUnread = protocol.CodeUnavailable.Errorf("this connection has too many frames that it has not read; read them, and consume again")
+var (
+	errUnread      = protocol.CodeUnavailable.Errorf("this connection has too many frames that it has not read; read them, and consume again")
+	errStopTooLate = protocol.CodeUnavailable.Errorf("the worker has ended already, and may have had acknowledgements that were not stored")
+	errStopUnsaved = protocol.CodeUnavailable.Errorf("the worker has lost a partition, and may have had acknowledgements that were not stored")
+)
 
 // A Request describes a worker.
 type Request struct {
@@ -160,19 +164,22 @@ func (c *Conn) Handle(f *protocol.Frame) {
 	c.ready.Notify()
 }
 
-// Stop ends a worker that has no job in hand, and calls done once its partitions are given
-// up. done must not block, and is not called after an error, or after [Conn.Close].
-func (c *Conn) Stop(sub int64, done func()) error {
+// Stop ends a worker that has no job in hand, and calls done once its partitions are given up, with an error if
+// its acknowledgements may not all be stored. done must not block, and is not called after an error, or after [Conn.Close].
+func (c *Conn) Stop(sub int64, done func(error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch w := c.workers[sub]; {
 	case w == nil:
-		done()
+		return errStopTooLate
 	case w.state == stopping:
 		return protocol.CodeBadRequest.Errorf("sub %d is already stopping; wait for the answer to its first STOP", sub)
 	default:
 		for p := range w.heldLocked() {
 			p.leaveLocked(true)
+		}
+		if w.state == silent {
+			w.stopErr = errStopUnsaved
 		}
 		w.state, w.onStopped = stopping, done
 		c.manager.due.Notify()

@@ -74,6 +74,7 @@ type step struct {
 	TS        int64   `json:"ts"`
 	Whole     bool    `json:"whole"`
 	Error     *string `json:"error"`
+	TriedTS   int64   `json:"tried_ts"`
 	Release   bool    `json:"release"`
 
 	of      *partition

@@ -106,7 +106,7 @@ func (p *partition) nextLocked() (*fanout.Event, *protocol.Frame) {
 	case !p.mayHaveRunLocked(e.Cursor.ID):
 		return e, p.firstAttempt
 	case len(p.sent) == 0:
-		p.countLocked(e.Cursor.ID)
+		p.countLocked(e.Cursor)
 	}
 	return nil, nil
 }
@@ -169,6 +169,9 @@ func (p *partition) leaveLocked(clean bool) {
 
 // loseLocked forgets a partition whose token is void.
 func (p *partition) loseLocked() {
+	if p.worker.onStopped != nil && p.acked.ID > p.saved {
+		p.worker.stopErr = errStopUnsaved
+	}
 	p.tellLostLocked()
 	p.worker.partitions[p.number] = nil
 }
@@ -193,7 +196,7 @@ func (p *partition) stepLocked(now time.Time) (s step, due bool) {
 	whole := p.phase != flowing && p.phase != resting
 	return step{
 		Consumer: p.worker.consumer, Partition: p.number, Token: p.token, ID: p.acked.ID, TS: p.acked.TS,
-		Whole: whole, progress: p.progress, Error: p.parkWith, Release: p.phase == leaving, of: p, version: p.version,
+		Whole: whole, progress: p.progress, Error: p.parkWith, TriedTS: p.triedTS, Release: p.phase == leaving, of: p, version: p.version,
 	}, (whole || p.acked.ID > p.saved) && !now.Before(p.stepAt)
 }
 

@@ -52,8 +52,10 @@ type worker struct {
 	turn     int
 	erasures erasure.Watch
 	// charged is what the account holds for it.
-	charged   int
-	onStopped func()
+	charged int
+	// onStopped answers its STOP with stopErr.
+	onStopped func(error)
+	stopErr   error
 }
 
 func (w *worker) heldLocked() iter.Seq[*partition] {

@@ -16,8 +16,14 @@ func (c *conn) consume(f *protocol.Frame) error {
 }
 
 func (c *conn) stop(f *protocol.Frame) error {
-	answer := &protocol.Frame{Type: protocol.TypeOK, Ref: f.Ref}
-	return c.session.Workers().Stop(f.Sub, func() { c.replies.send(answer) })
+	ref := f.Ref
+	return c.session.Workers().Stop(f.Sub, func(err error) {
+		if err != nil {
+			c.replies.send(refusal(ref, err))
+		} else {
+			c.replies.send(&protocol.Frame{Type: protocol.TypeOK, Ref: ref})
+		}
+	})
 }
 
 // appendJobStart appends what comes before the fields of a job's event.

@@ -262,33 +262,49 @@ BEGIN
 END $$;
 
 -- expire_consumers comes before retention or a trim deletes rows, and marks the consumers that have yet to handle one of them.
-CREATE FUNCTION gapless.expire_consumers(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- It runs under the floor's lock. So it joins streams to consumers by pattern, and never tries each against each.
+CREATE FUNCTION gapless.expire_consumers(ids bigint[]) RETURNS void LANGUAGE plpgsql
+SET enable_hashjoin = on SET enable_nestloop = off SET jit = off AS $$
 DECLARE
-  streams text[];
-  throughs bigint[];
-  entry gapless.named_consumers;
-  missed bigint;
+  overtaken record;
 BEGIN
-  FOR entry IN SELECT * FROM gapless.named_consumers WHERE lost IS NULL ORDER BY id LOOP
-    IF streams IS NULL THEN
-      SELECT coalesce(array_agg(stream), '{}'), array_agg(through) INTO streams, throughs
-      FROM (SELECT stream, max(id) AS through FROM gapless.events WHERE id = ANY (ids) GROUP BY stream) going;
-    END IF;
-    SELECT max(through) INTO missed FROM (
-      SELECT gapless.partition_of(stream, entry.partitions) AS partition, max(through) AS through
-      FROM unnest(streams, throughs) going(stream, through) WHERE gapless.matches(stream, entry.names, entry.prefixes) GROUP BY 1 OFFSET 0
-    ) highest WHERE through > (gapless.position_of(entry.id, partition)).id;
-    IF missed IS NOT NULL THEN
-      UPDATE gapless.named_consumers SET lost = missed WHERE id = entry.id;
-    END IF;
+  IF NOT EXISTS (SELECT FROM gapless.named_consumers WHERE lost IS NULL) THEN
+    RETURN;
+  END IF;
+  FOR overtaken IN
+    WITH going AS MATERIALIZED (
+      -- The hash has 24 bits, so this is all of it.
+      SELECT stream, string_to_array(stream, '.') AS segments, gapless.partition_of(stream, 1 << 24) AS hash, max(id) AS through
+      FROM gapless.events WHERE id = ANY (ids) GROUP BY stream
+    ), covering AS MATERIALIZED (
+      SELECT stream AS pattern, hash, through FROM going
+      UNION ALL SELECT '*', hash, through FROM going WHERE NOT stream ^@ '$'
+      UNION ALL SELECT array_to_string(segments[:generate_series(1, cardinality(segments) - 1)], '.') || '.*', hash, through FROM going
+    ), wanted AS MATERIALIZED (
+      SELECT id, partitions, unnest(patterns) AS pattern FROM gapless.named_consumers WHERE lost IS NULL
+    ), highest AS MATERIALIZED (
+      SELECT pattern, partitions, hash % partitions AS partition, max(through) AS through
+      FROM covering JOIN (SELECT DISTINCT pattern, partitions FROM wanted) kinds USING (pattern) GROUP BY 1, 2, 3
+    )
+    SELECT id, max(through) AS missed FROM (
+      SELECT id, partition, max(through) AS through FROM wanted JOIN highest USING (pattern, partitions) GROUP BY 1, 2 OFFSET 0
+    ) each_partition WHERE through > (gapless.position_of(id, partition)).id GROUP BY id
+  LOOP
+    UPDATE gapless.named_consumers SET lost = overtaken.missed WHERE id = overtaken.id;
   END LOOP;
 END $$;
 
 -- A step is what a node has to say of a partition that it holds. With only an acknowledgement, whole is false,
--- and the fields after it do not count. error, unless null, parks the event that was tried.
+-- and the fields after it do not count. error, unless null, parks the event that was tried, whose ts is tried_ts.
 CREATE TYPE gapless.partition_step AS (
   consumer bigint, partition int, token bigint, id bigint, ts bigint,
-  whole boolean, doubt_through bigint, tried bigint, attempts int, alone boolean, error text, release boolean);
+  whole boolean, doubt_through bigint, tried bigint, attempts int, alone boolean, error text, tried_ts bigint, release boolean);
+
+-- is_foreign is true of a cursor from another log, as a node has until it sees a rewind.
+CREATE FUNCTION gapless.is_foreign(place bigint, claimed bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN place > (SELECT id FROM gapless.floor WHERE one) AND gapless.cursor_ts(place, claimed) IS DISTINCT FROM claimed;
+END $$;
 
 -- save_partition carries out a step, and returns the position. That is -1 if a transaction
 -- holds the partition, and -2 if the token is void or the log was rewound. A repeat does no harm.
@@ -309,7 +325,7 @@ BEGIN
   stored := gapless.position_of(step.consumer, step.partition);
   place := stored;
   IF step.id > place.id THEN
-    IF step.id > (SELECT id FROM gapless.floor WHERE one) AND gapless.cursor_ts(step.id, step.ts) IS DISTINCT FROM step.ts THEN
+    IF gapless.is_foreign(step.id, step.ts) THEN
       RETURN -2;
     END IF;
     place.id := step.id;
@@ -318,6 +334,9 @@ BEGIN
     SELECT step.doubt_through, step.tried, step.attempts, step.alone INTO place.doubt_through, place.tried, place.attempts, place.alone;
   END IF;
   IF step.error IS NOT NULL AND step.tried > place.id THEN
+    IF gapless.is_foreign(step.tried, step.tried_ts) THEN
+      RETURN -2;
+    END IF;
     INSERT INTO gapless.parked_events (consumer, id, attempts, error)
     SELECT c.name, e.id, step.attempts, step.error FROM gapless.named_consumers c, gapless.events e WHERE c.id = step.consumer AND e.id = step.tried
     ON CONFLICT DO NOTHING;
@@ -492,7 +511,8 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 -- +goose Down
 DROP VIEW gapless.consumers, gapless.parked;
 DROP ROUTINE gapless.consumer_figures, gapless.consumer_backlog, gapless.survey_consumers, gapless.change_consumers, gapless.consumers_batch,
-  gapless.node_is_gone, gapless.take_partitions, gapless.save_partition, gapless.expire_consumers, gapless.delete_consumer, gapless.reset_consumer,
+  gapless.node_is_gone, gapless.take_partitions, gapless.save_partition, gapless.is_foreign, gapless.expire_consumers,
+  gapless.delete_consumer, gapless.reset_consumer,
   gapless.remake_consumer, gapless.open_consumer, gapless.find_consumer, gapless.add_partitions, gapless.consumer_start, gapless.ack,
   gapless.second_key, gapless.partition_key, gapless.replace_position, gapless.position_of, gapless.random_id, gapless.matches, gapless.partition_of;
 DROP TYPE gapless.partition_step;

@@ -40,6 +40,7 @@ export class Worker implements Extension {
   /** For a retry, an overdue answer, or the next ALIVE. */
   #timer: Timer | undefined;
   #failures = 0;
+  #lostWhileStopping = false;
 
   constructor(internals: Internals, request: object, handler: Handler, options: ConsumeOptions) {
     this.#internals = internals;
@@ -93,7 +94,7 @@ export class Worker implements Extension {
       return this.#unconfirmed(error as Error);
     }
     this.#sub = undefined;
-    return late;
+    return this.#lostWhileStopping ? this.#unconfirmed(new Error("it lost a partition while it was stopping")) : late;
   }
 
   onConnect(): void {
@@ -119,6 +120,7 @@ export class Worker implements Extension {
       if (this.#onStart) queueMicrotask(this.#onStart);
       this.#onStart = undefined;
     } else if (frame.type !== "CLOSED") {
+      if (frame.type === "REVOKE" && frame.lost && this.#options.signal?.aborted) this.#lostWhileStopping = true;
       this.#jobs.receive(frame as JobFrame);
     } else if (frame.code === "unavailable") {
       this.#retry(this.#error(frame.code, frame.message));

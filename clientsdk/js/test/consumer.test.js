@@ -168,6 +168,19 @@ test("erased jobs are acknowledged in order, and not handled", async (t) => {
 
 for (const [name, answer, code] of [
   ["confirmed", (s, { ref }) => s.peer.deliver([{ type: "OK", ref }])],
+  [
+    "outrun by a loss",
+    async (s, { ref }) => {
+      await s.tell({ type: "REVOKE", partition: 0, lost: true });
+      s.peer.deliver([{ type: "OK", ref }]);
+    },
+    "unavailable",
+  ],
+  [
+    "refused",
+    (s, { ref }) => s.peer.deliver([{ type: "ERROR", ref, code: "unavailable", message: "too late" }]),
+    "unavailable",
+  ],
   ["unanswered", () => {}, "unavailable"],
   ["cut off", (s) => s.peer.emit("close", { code: 1006, reason: "" }), "unavailable"],
 ]) {
@@ -181,7 +194,7 @@ for (const [name, answer, code] of [
     assert.equal(inHand.signal.aborted, false);
     inHand.resolve();
     await s.expect("ACK 0 1");
-    answer(s, await s.expect("STOP"));
+    await answer(s, await s.expect("STOP"));
     const { error } = await s.ended();
     assert.equal(error?.code, code);
     s.client.close();
