@@ -14,6 +14,9 @@ const (
 	pollInterval = 400 * time.Millisecond
 	// afterFailure is how long a node goes on polling after a write that may yet arrive.
 	afterFailure = time.Minute
+	// A write takes no further worker's steps, or claims, once it has so many partitions of them. After a failover
+	// all are claimed at once, and a write that outlasted its timeout would be made again for ever.
+	batchPartitions = 1024
 )
 
 // A coordinator does all of a node's consumer work in the database, one statement at a time.
@@ -60,12 +63,11 @@ func (c *coordinator) round(ctx context.Context, workers map[int64]*worker) (err
 			return err
 		}
 	}
-	ids, active := []int64{}, []registration{}
-	for _, w := range workers {
-		var isActive bool
-		if next.steps, isActive = w.report(next.steps); isActive {
-			ids, active = append(ids, w.id), append(active, w.registration())
-		}
+	var active []registration
+	next.steps, active = c.gather(workers)
+	ids := make([]int64, len(active))
+	for i, r := range active {
+		ids[i] = r.Worker
 	}
 	slices.Sort(ids)
 	joinedOrLeft := !slices.Equal(ids, c.registered)
@@ -78,7 +80,7 @@ func (c *coordinator) round(ctx context.Context, workers map[int64]*worker) (err
 			return err
 		}
 		c.registered, c.sweep = ids, false
-		if released := apply(next, result, workers); released || joinedOrLeft {
+		if released := apply(next, result, workers); released || joinedOrLeft || len(result.Taken) >= batchPartitions {
 			c.pollAt = time.Time{}
 		}
 	}
@@ -90,7 +92,26 @@ func (c *coordinator) round(ctx context.Context, workers map[int64]*worker) (err
 	return nil
 }
 
-func (c *coordinator) poll(ctx context.Context, workers map[int64]*worker) (claims []claim, err error) {
+// gather returns a batch of steps, and the workers that the database should list. A worker whose steps
+// must wait stays as it is there, or another could take a partition before its acknowledgements are stored.
+func (c *coordinator) gather(workers map[int64]*worker) (steps []step, active []registration) {
+	active = []registration{}
+	for _, w := range workers {
+		var isActive bool
+		if len(steps) < batchPartitions {
+			steps, isActive = w.report(steps)
+		} else {
+			_, isActive = slices.BinarySearch(c.registered, w.id)
+			c.due.Notify()
+		}
+		if isActive {
+			active = append(active, w.registration())
+		}
+	}
+	return steps, active
+}
+
+func (c *coordinator) poll(ctx context.Context, workers map[int64]*worker) ([]claim, error) {
 	began := time.Now()
 	seen, err := c.db.survey(ctx, c.db.Polls, namesOf(workers))
 	if err != nil {
@@ -99,14 +120,20 @@ func (c *coordinator) poll(ctx context.Context, workers map[int64]*worker) (clai
 	c.polledAt.Store(&began)
 	c.pollAt, c.registered = began.Add(pollInterval), seen.Own
 	slices.Sort(c.registered)
+	return c.balanceAll(workers, seen), nil
+}
+
+// balanceAll brings all workers in line with a poll, and returns a batch of claims.
+func (c *coordinator) balanceAll(workers map[int64]*worker, seen survey) (claims []claim) {
+	claimed := 0
 	for _, w := range workers {
 		standing := seen.Consumers[w.Name]
 		c.sweep = c.sweep || standing != nil && standing.Gone
-		if wanted := w.balance(standing); wanted.Most > 0 {
-			claims = append(claims, wanted)
+		if wanted := w.balance(standing); wanted.Most > 0 && claimed < batchPartitions {
+			claims, claimed = append(claims, wanted), claimed+wanted.Most
 		}
 	}
-	return claims, nil
+	return claims
 }
 
 // apply hands a write's outcome to the workers, and reports whether it has freed a partition.
