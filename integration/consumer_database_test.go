@@ -300,9 +300,10 @@ func TestParkingAnEventOfAnotherLogMovesNoPosition(t *testing.T) {
 	t.Parallel()
 	node, db := startConsumerNode(t)
 	worker := startWireWorker(t, node, consumeFrame(1, 1))
-	publishJobs(t, db, 2, "job.a")
+	publishJobs(t, db, 3, "job.a")
 	worker.wantJob(1, 0)
 	job := worker.wantJob(2, 0)
+	worker.wantJob(3, 0) // the node checks only its head, which stays as it is
 	harness.ExecSQL(t, db, `UPDATE gapless.log SET ts = ts + 1 WHERE id = 2`)
 	worker.answer(protocol.TypeNack, job, "not in this database's log")
 	harness.AwaitSQL(t, db, fmt.Sprintf(`(gapless.position_of(consumer, 0)).id = 2 OR token <> %s FROM gapless.partitions`, strings.Split(job.Receipt, ".")[2]))
