@@ -113,7 +113,7 @@ func (c *coordinator) gather(workers map[int64]*worker) (steps []step, active []
 
 func (c *coordinator) poll(ctx context.Context, workers map[int64]*worker) ([]claim, error) {
 	began := time.Now()
-	seen, err := c.db.survey(ctx, c.db.Polls, namesOf(workers))
+	seen, err := c.db.survey(ctx, namesOf(workers))
 	if err != nil {
 		return nil, err
 	}

@@ -120,8 +120,17 @@ func (db Database) open(ctx context.Context, r Request) (d definition, err error
 	return d, err
 }
 
-func (db Database) survey(ctx context.Context, lane *pgpool.Lane, names []string) (s survey, err error) {
-	err = call(ctx, lane, &s, `SELECT gapless.survey_consumers($1, $2)`, db.Node, names)
+const surveySQL = `SELECT gapless.survey_consumers($1, $2)`
+
+func (db Database) survey(ctx context.Context, names []string) (s survey, err error) {
+	err = call(ctx, db.Polls, &s, surveySQL, db.Node, names)
+	return s, err
+}
+
+// surveyAfterRead waits for its turn among the reads for as long as that takes. Giving up
+// would waste the read before it, and a busy node would then never get past a removal.
+func (db Database) surveyAfterRead(ctx context.Context, name string) (s survey, err error) {
+	err = callInTurn(ctx, db.Reads, &s, surveySQL, db.Node, []string{name})
 	return s, err
 }
 
@@ -142,6 +151,10 @@ func jsonList[T any](list []T) *string {
 func call(ctx context.Context, lane *pgpool.Lane, answer any, sql string, args ...any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	return callInTurn(ctx, lane, answer, sql, args...)
+}
+
+func callInTurn(ctx context.Context, lane *pgpool.Lane, answer any, sql string, args ...any) error {
 	var text string
 	if err := lane.Run(ctx, callTimeout, pgpool.Query{SQL: sql, Args: args, Into: []any{&text}, Class: class}); err != nil {
 		return err

@@ -169,8 +169,7 @@ func (r *reader) readLog(ctx context.Context, after int64) fanout.Span {
 	span, err := r.hub.ReadLog(ctx, r.Patterns, after)
 	if err == nil && span.Skipped {
 		var seen survey
-		db := r.conn.manager.db
-		if seen, err = db.survey(ctx, db.Reads, []string{r.Name}); err == nil {
+		if seen, err = r.conn.manager.db.surveyAfterRead(ctx, r.Name); err == nil {
 			err = r.check(seen.Consumers[r.Name]) // the next poll ends the worker
 		}
 	}
