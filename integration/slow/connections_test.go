@@ -22,11 +22,19 @@ func TestConnectionsNamesThoseWhoAreBehindAmongThousands(t *testing.T) {
 	for i := range nodes {
 		nodes[i] = harness.StartRelay(t, database, "--jwt-secret", harness.Secret, "--send-buffer", "1MiB")
 	}
-	connect := func(node int, subject string, features ...string) *harness.Client {
-		return nodes[node].ClientWith(harness.Token(t, subject, "*"), features...)
+	connect := func(node int, subject string) *harness.Client {
+		return nodes[node].ClientWith(harness.Token(t, subject, "*"))
 	}
-	for i := range total - 4 {
-		connect(i%2, fmt.Sprint("user", i)).Follow(1, "news")
+	// None waits for its answers before the next connects, so they share the nodes' reads.
+	crowd := make([]*harness.Client, total-4)
+	for i := range crowd {
+		crowd[i] = harness.Dial(t, nodes[i%2].Addr)
+		crowd[i].Send(protocol.Frame{Type: protocol.TypeHello, Token: harness.Token(t, fmt.Sprint("user", i), "*")},
+			protocol.Frame{Type: protocol.TypeSubscribe, Sub: 1, Streams: []string{"news"}})
+	}
+	for _, client := range crowd {
+		client.Expect(protocol.TypeWelcome)
+		client.Expect(protocol.TypeSubscribed)
 	}
 	connect(0, "stalled").Follow(1, "flood")
 	subscribe := func(subject string, bufferBytes int) *clientsdk.Subscription {
