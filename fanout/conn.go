@@ -28,8 +28,8 @@ var errClosed = errors.New("the connection is closed")
 // one page of history. Putting replays in the queue would be simpler, but a long
 // one would overflow it and open a new gap. So a page is made only when the writer
 // has taken the previous one, and the replaying subscriptions take turns. A
-// connection thus holds at most one queue, one page and one [readAhead], however far
-// behind it is.
+// connection thus holds at most one queue, one page, one [readAhead] and one
+// [sharedRead], however far behind it is.
 type Conn struct {
 	// Set by Open or OpenFor.
 	hub     *Hub
@@ -65,9 +65,13 @@ type Conn struct {
 	page *page
 	// ahead is the read of the page after that, if it has begun.
 	ahead *readAhead
-	// pageCost is what the budget has been charged for both.
+	// shared is what the next pages of several subscriptions are made from, if anything.
+	shared *sharedRead
+	// prepared is set from Prepare until its requests have been made.
+	prepared *preparation
+	// pageCost is what the budget has been charged for page, ahead and shared.
 	pageCost int
-	// reading and cancelRead are set while the page is being read from the log.
+	// reading and cancelRead are set while the page is being read from the log. A shared read sets only cancelRead.
 	reading    *subscription
 	cancelRead context.CancelFunc
 	// pageFirst says whether the latest fill began with the page or with the queue.
@@ -102,6 +106,7 @@ func (c *Conn) Close() bool {
 	h.mu.Lock()
 	_, open := h.conns[c]
 	delete(h.conns, c)
+	delete(h.sharing, c)
 	h.unindexLocked(subs)
 	h.mu.Unlock()
 	c.reads.Wait()
@@ -192,6 +197,9 @@ func (c *Conn) removeLocked(subs []*subscription) {
 		c.account.Add(memory.Connections, -sub.cost)
 		c.hub.counters.subscriptions.Add(-1)
 		queued += sub.queued
+		if c.shared != nil {
+			delete(c.shared.readers, sub)
+		}
 	}
 	if queued > 0 {
 		c.queue.purge(func(en entry) bool { return en.sub.state == removed })
@@ -200,7 +208,7 @@ func (c *Conn) removeLocked(subs []*subscription) {
 	if c.page != nil && c.page.sub.state == removed {
 		c.page = nil
 		c.ready.Notify() // for the next subscription's page
-	} else if c.reading != nil && c.reading.state == removed {
+	} else if c.reading != nil && c.reading.state == removed || c.cancelRead != nil && len(c.subs) == 0 {
 		c.cancelRead()
 	}
 	c.updateBudgetLocked()
@@ -221,11 +229,11 @@ func (h *Hub) unindexLocked(subs []*subscription) {
 	}
 }
 
-// updateBudgetLocked must follow any change to the page, and any removal from the queue.
+// updateBudgetLocked must follow any change to the page or the shared read, and any removal from the queue.
 func (c *Conn) updateBudgetLocked() {
-	cost := 0
+	cost := c.sharedCostLocked()
 	if p := c.page; p != nil {
-		cost = p.bytes + len(p.events)*(eventOverhead-frameBytes)
+		cost += p.bytes + len(p.events)*(eventOverhead-frameBytes)
 	}
 	if a := c.ahead; a != nil && a.sub.state == replaying {
 		cost += a.cost

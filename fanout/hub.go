@@ -85,6 +85,8 @@ type Hub struct {
 	parked map[*subscription]struct{}
 	// unswept has the connections that may hold events of streams for which the index no longer lists them.
 	unswept map[*Conn]struct{}
+	// sharing has the connections that may hold a shared read, perhaps for subscriptions that the index does not list yet.
+	sharing map[*Conn]struct{}
 	// pendingWakes lists the connections that the delivery in progress has to wake.
 	pendingWakes []*Conn
 }
@@ -102,7 +104,7 @@ func NewHub(log Log, config Config) *Hub {
 	h := &Hub{
 		log: log, config: config, budget: budget, erasures: erasure.NewList(),
 		backfillLock: make(chan struct{}, 1), index: newIndex(), conns: map[*Conn]struct{}{}, parked: map[*subscription]struct{}{},
-		unswept: map[*Conn]struct{}{},
+		unswept: map[*Conn]struct{}{}, sharing: map[*Conn]struct{}{},
 	}
 	budget.OnShortage(h.shed)
 	return h

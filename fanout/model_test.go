@@ -55,6 +55,9 @@ type model struct {
 	repairs int64
 	grants  grants
 	eras    []era
+	// pending have been prepared together, and have yet to subscribe. done follows the last of them.
+	pending []*view
+	done    func()
 }
 
 // mayLeaveOut reports whether the view has Latest, may be in a replay, and the event was replaced.
@@ -235,8 +238,40 @@ func (m *model) subscribeOrLeave(t *rapid.T) {
 		equal(t, "was subscribed", m.client.Unsubscribe(id), !v.closed)
 		delete(m.views, id)
 		m.allSignalled = false
-		return
+	} else if len(m.pending) == 0 {
+		m.subscribe(t, m.drawView(t, id))
 	}
+}
+
+// resumeTogether replaces the subscriptions with ones that are prepared together, or adds some of those.
+func (m *model) resumeTogether(t *rapid.T) {
+	if len(m.pending) == 0 {
+		var requests []Request
+		for id := range int64(3) {
+			if m.views[id+1] != nil {
+				m.client.Unsubscribe(id + 1)
+				delete(m.views, id+1)
+				m.allSignalled = false
+			}
+			v := m.drawView(t, id+1)
+			v.Latest = v.Latest && !mostlyTrue.Draw(t, "can share")
+			m.pending, requests = append(m.pending, v), append(requests, v.Request)
+		}
+		m.done = m.client.Prepare(context.Background(), requests)
+	}
+	n := len(m.pending) - rapid.IntRange(0, len(m.pending)).Draw(t, "left for later")
+	for _, v := range m.pending[:n] {
+		if v.replayHead = m.fed(); v.Earliest {
+			v.position, v.start = m.log.floor, m.log.floor
+		}
+		m.subscribe(t, v)
+	}
+	if m.pending = m.pending[n:]; len(m.pending) == 0 {
+		m.done()
+	}
+}
+
+func (m *model) drawView(t *rapid.T, id int64) *view {
 	v := &view{patterns: somePatterns.Draw(t, "patterns"), position: m.log.floor, got: map[int64]bool{}, excused: map[int64]bool{}, replayHead: m.fed()}
 	v.Request = Request{
 		ID: id, Patterns: patterns(v.patterns...), MaxBytes: someMaxBytes.Draw(t, "max_bytes"),
@@ -256,8 +291,12 @@ func (m *model) subscribeOrLeave(t *rapid.T) {
 		v.After = new(at(v.position))
 	}
 	v.start = v.position
+	return v
+}
+
+func (m *model) subscribe(t *rapid.T, v *view) {
 	if err := m.client.Subscribe(context.Background(), v.Request); err == nil {
-		m.views[id], m.allSignalled = v, m.allSignalled && v.Overflow == Signal
+		m.views[v.ID], m.allSignalled = v, m.allSignalled && v.Overflow == Signal
 		v.firstEra = len(m.eras) - 1
 	} else if errors.Is(err, protocol.CodeForbidden) {
 		equal(t, "is refused for a reason", !v.Allowed && m.grants.CanRead(v.Patterns) != nil, true)
@@ -313,6 +352,9 @@ func (m *model) checkAccounts(t *rapid.T) {
 			page += e.Size() + eventOverhead
 		}
 	}
+	if s := m.client.shared; s != nil {
+		page += s.cost
+	}
 	used := m.hub.budget.Used
 	equal(t, "bytes of the ring, the queue and the page",
 		[3]int64{used(memory.Ring), used(memory.Queues), used(memory.Replays)}, [3]int64{int64(ring), int64(queues), int64(page)})
@@ -365,8 +407,9 @@ func TestEverySubscriberEndsCompleteUnderAnyInterleaving(t *testing.T) {
 				}
 			},
 			"subscribe or leave": m.subscribeOrLeave,
+			"resume together":    m.resumeTogether,
 			"restart": func(*rapid.T) {
-				if len(m.views) == 0 {
+				if len(m.views)+len(m.pending) == 0 {
 					m.client.Close()
 					r.hub.Reset(at(r.log.head()), at(r.log.floor))
 					m.client = r.open() // the hub has yet to hear what retention removed

@@ -70,6 +70,9 @@ func (c *Conn) holdsUpTo(id int64) bool {
 	if c.ahead != nil && c.ahead.after.ID < id {
 		return true
 	}
+	if s := c.shared; s != nil && len(s.events) > 0 && s.events[0].Cursor.ID <= id {
+		return true
+	}
 	for _, en := range c.queue.entries[c.queue.first:] {
 		if en.event != nil && !en.event.ephemeral() {
 			return en.event.Cursor.ID <= id // they are queued in order
@@ -95,6 +98,7 @@ func (h *Hub) eraseLocked(notices []protocol.Erasure, erased erasure.Set) {
 	for c := range readers {
 		c.erase(erased)
 	}
+	maps.DeleteFunc(h.sharing, func(c *Conn, _ struct{}) bool { return !c.eraseShared(erased) })
 }
 
 func lowestCovered(notices []protocol.Erasure) int64 {

@@ -114,6 +114,9 @@ func (p *page) drop(unwanted func(*Event) bool) {
 
 // nextPage starts a page for the first subscription in the replay queue, unless there already is one.
 func (c *Conn) nextPage() {
+	if c.shareNextPage() {
+		return
+	}
 	c.mu.Lock()
 	if c.page != nil || c.cancelRead != nil || len(c.replayQueue) == 0 {
 		c.mu.Unlock()
@@ -131,8 +134,11 @@ func (c *Conn) nextPage() {
 	// The patterns are taken after the head, so that they have every change up to it.
 	c.mu.Lock()
 	p.patterns, p.revision = sub.patterns, sub.revision
+	shared := c.fillFromSharedLocked(p)
 	c.mu.Unlock()
-	if !recent.has(p.reached.ID) || sub.latest && len(recent.after(p.reached.ID)) > c.hub.config.latestSpan {
+	if shared && (p.outcome != unfinished || !recent.has(p.reached.ID)) {
+		c.finishFromRing(p)
+	} else if !recent.has(p.reached.ID) || sub.latest && len(recent.after(p.reached.ID)) > c.hub.config.latestSpan {
 		c.readPage(p, recent.head)
 	} else if at, known := recent.at(p.reached.ID); known && p.reached.TS != 0 && at != p.reached {
 		c.failRewound()

@@ -146,7 +146,7 @@ func TestATrimThatOvertakesAReplayExpiresIt(t *testing.T) {
 	c := r.open()
 	c.subscribe(Request{ID: 1, Patterns: patterns("a"), Earliest: true})
 	c.take()
-	r.log.floor = 20 // the hub has yet to hear of it
+	r.log.floor = 20                         // the hub has yet to hear of it
 	c.expect("1..14 CLOSED(cursor_expired)") // the second page was read ahead, before the trim
 }
 

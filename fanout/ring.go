@@ -41,8 +41,10 @@ func (r *ring) at(id int64) (position protocol.Cursor, known bool) {
 	return position, false
 }
 
-func (r *ring) after(id int64) []*Event {
-	return r.events[sort.Search(len(r.events), func(i int) bool { return r.events[i].Cursor.ID > id }):]
+func (r *ring) after(id int64) []*Event { return eventsAfter(r.events, id) }
+
+func eventsAfter(events []*Event, id int64) []*Event {
+	return events[sort.Search(len(events), func(i int) bool { return events[i].Cursor.ID > id }):]
 }
 
 func (r *ring) push(e *Event, maxBytes int) {

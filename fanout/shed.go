@@ -77,6 +77,7 @@ func (c *Conn) shed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dropAheadLocked()
+	c.dropSharedLocked()
 	losses := map[*subscription]*loss{}
 	if p := c.page; p != nil && len(p.events) > 0 {
 		l := &loss{rollBack: true, resume: p.start, neverSynced: true}

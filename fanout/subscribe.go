@@ -70,7 +70,7 @@ func (c *Conn) Subscribe(ctx context.Context, r Request) error {
 		reviews := c.reviews.Load()
 		err := sub.applyRights()
 		if r.Patterns = sub.patterns; err == nil {
-			sub.cursor, err = c.hub.resolveStart(ctx, r)
+			sub.cursor, err = c.resolveStart(ctx, r)
 		}
 		if err != nil {
 			return err
@@ -147,6 +147,7 @@ func (c *Conn) add(sub *subscription) error {
 	c.patterns += sub.asked.Len()
 	c.hub.index.add(sub)
 	c.hub.counters.subscriptions.Add(1)
+	c.joinPreparedLocked(sub)
 	sub.queueControl(controlSubscribed)
 	if sub.access {
 		sub.queueControl(controlFirstReset)

@@ -94,6 +94,8 @@ type subscription struct {
 	progressAt time.Time
 	// replacedThrough is the id that the hub must reach before it may go live.
 	replacedThrough int64
+	// sharedTurns counts the shared reads of this replay. It is set to their limit for one that must read alone.
+	sharedTurns int
 	// revision is that of patterns, and told that of the latest reset.
 	revision, told revision
 	// lastSweep is set once it has been refused, and drops all that is left of it.
@@ -173,7 +175,7 @@ func (s *subscription) startRepair(after protocol.Cursor, maxBytes int64) {
 	if after.ID < s.cursor.ID {
 		s.cursor = after
 	}
-	s.sent, s.told = s.cursor, untold
+	s.sent, s.told, s.sharedTurns = s.cursor, untold, 0
 	s.conn.hub.counters.repairs.Add(1)
 	s.startReplay(maxBytes)
 }

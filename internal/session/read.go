@@ -32,6 +32,29 @@ func (s *Session) Subscribe(ctx context.Context, streams []string, from string, 
 	return s.unlessEnded(s.countRefusal(s.feed.Subscribe(ctx, r)))
 }
 
+// A SubscribeRequest holds the arguments of [Session.Subscribe].
+type SubscribeRequest struct {
+	Streams []string
+	From    string
+	fanout.Request
+}
+
+// PrepareSubscriptions lets the requests that resume share a query, as [fanout.Conn.Prepare] describes.
+func (s *Session) PrepareSubscriptions(ctx context.Context, requests []SubscribeRequest) (done func()) {
+	var resumes []fanout.Request
+	for _, r := range requests {
+		room, err := s.roomForSub(r.ID)
+		if r.After == nil || err != nil {
+			continue
+		}
+		if r.Patterns, err = s.parsePatterns(r.Streams, room); err == nil {
+			r.Rights = liveRights{s}
+			resumes = append(resumes, r.Request)
+		}
+	}
+	return s.feed.Prepare(ctx, resumes)
+}
+
 func checkFrom(from string) error {
 	if from != "" && from != protocol.FromEarliest && from != protocol.FromNow {
 		return protocol.CodeBadRequest.Errorf(`"from" is %.64q; use "now" or "earliest"`, from)

@@ -61,19 +61,35 @@ func (c *conn) readMessage(kind websocket.MessageType, body io.Reader) error {
 func (c *conn) handleMessage(message []byte) {
 	c.asOf = time.Now()
 	defer c.session.Flush()
+	var run subscribeRun
 	for frame, err := range protocol.Decode(message) {
-		if !c.replies.awaitRoom(c.session.Flush) {
+		subscribes := err == nil && frame.Type == protocol.TypeSubscribe && c.authenticated.Load()
+		if len(run.requests) > 0 && (!subscribes || !run.hasRoom(frame)) && !c.subscribeAll(&run) {
 			return
 		}
-		// A publish waits for memory in the session. Any other frame waits here.
-		if err != nil || frame.Type != protocol.TypePublish {
-			if err := c.session.AwaitMemory(c.ctx); err != nil {
-				c.close(closeReasonFor(err), closeGrace)
-				return
-			}
+		if subscribes {
+			c.addToRun(&run, frame)
+		} else if c.awaitTurn(err != nil || frame.Type != protocol.TypePublish) { // a publish waits for memory in the session
+			c.handle(frame, err)
+		} else {
+			return
 		}
-		c.handle(frame, err)
 	}
+	c.subscribeAll(&run)
+}
+
+// awaitTurn waits for room for a frame's answer, and perhaps for memory. It reports whether the connection goes on.
+func (c *conn) awaitTurn(forMemory bool) bool {
+	if !c.replies.awaitRoom(c.session.Flush) {
+		return false
+	}
+	if forMemory {
+		if err := c.session.AwaitMemory(c.ctx); err != nil {
+			c.close(closeReasonFor(err), closeGrace)
+			return false
+		}
+	}
+	return true
 }
 
 // awaitPublishes lets a read take effect after the publishes sent before it,

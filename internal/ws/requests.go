@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gapless-relay/gapless/fanout"
 	"github.com/gapless-relay/gapless/internal/memory"
 	"github.com/gapless-relay/gapless/internal/metrics"
 	"github.com/gapless-relay/gapless/internal/session"
@@ -12,7 +11,7 @@ import (
 	"github.com/gapless-relay/gapless/store"
 )
 
-// handle carries out one frame, unless decoding it gave an error.
+// handle carries out one frame, unless decoding it gave an error. A SUBSCRIBE goes to subscribeAll instead.
 func (c *conn) handle(f *protocol.Frame, err error) {
 	if !c.authenticated.Load() {
 		c.hello(f, err)
@@ -21,9 +20,15 @@ func (c *conn) handle(f *protocol.Frame, err error) {
 	if err == nil {
 		err = c.dispatch(f)
 	}
-	// A client takes a refusal as final. So a request that fails once the session has
-	// ended gets no answer, and is sent again on the next connection.
-	if err != nil && c.session.Context().Err() == nil {
+	if err != nil {
+		c.fail(f, err)
+	}
+}
+
+// fail refuses a request. A client takes a refusal as final, so one that fails once the
+// session has ended gets no answer, and is sent again on the next connection.
+func (c *conn) fail(f *protocol.Frame, err error) {
+	if c.session.Context().Err() == nil {
 		c.refuse(f, err)
 	}
 }
@@ -34,8 +39,6 @@ func (c *conn) dispatch(f *protocol.Frame) error {
 	}
 	c.session.Flush() // other requests may wait, for the database or for a token's keys
 	switch f.Type {
-	case protocol.TypeSubscribe:
-		return c.subscribe(f)
 	case protocol.TypeHistory:
 		return c.history(f)
 	case protocol.TypeErase:
@@ -123,14 +126,6 @@ func (c *conn) Published(ref int64, dataBytes int, receipt store.Receipt, err er
 		c.close(closeReason{protocol.CloseTryAgain, metrics.CloseUnavailable, "the database is unreachable; connect again and resend what was not confirmed"}, closeGrace)
 	}
 	c.replies.finishPublish(dataBytes, refusal(ref, err))
-}
-
-func (c *conn) subscribe(f *protocol.Frame) error {
-	c.awaitPublishes()
-	return c.session.Subscribe(c.ctx, f.Streams, f.From, fanout.Request{
-		ID: f.Sub, After: f.After, Since: f.Since, Last: f.Last, AsOf: c.asOf, Overflow: c.overflow, MaxBytes: f.MaxBytes,
-		Removal: c.removal, Progress: c.removal, SkipRemoved: f.SkipRemoved, Latest: f.Latest, Allowed: f.Allowed, Access: c.access,
-	})
 }
 
 func (c *conn) history(f *protocol.Frame) error {
