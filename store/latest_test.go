@@ -114,7 +114,7 @@ func TestLatestCostsByStreamsAndNotByEvents(t *testing.T) {
 			page := fmt.Sprintf(`gapless.read_page('{}', '{%s}', %d, NULL, NULL, false, 100, 100000, latest => true)`, prefix, after)
 			rows += d.rowsRead("SELECT " + page)
 			var n int
-			must(t, d.conn.QueryRow(t.Context(), `SELECT coalesce(cardinality(ids), 0), next_id, more FROM `+page).Scan(&n, &after, &more))
+			must(t, d.conn.QueryRow(t.Context(), `SELECT coalesce(length(ids) / 8, 0), next_id, more FROM `+page).Scan(&n, &after, &more))
 			found += n
 		}
 		equal(t, "events found", found, streams)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"math/bits"
 	"slices"
@@ -74,11 +75,9 @@ type pageResult struct {
 	lostID, lostTS pgtype.Int8
 	lostRule       pgtype.Text
 
-	// These describe the rows, in order. Each kind of text is joined into one.
-	ids, tss                                  []int64
-	streamLengths, senderLengths, dataLengths []int32
-	streams, senders                          pgtype.Text
-	datas                                     []byte
+	// These are the rows' columns, each joined into one, as gapless.read_page describes.
+	ids, tss, lengths, datas []byte
+	streams, senders         pgtype.Text
 	// These have the ids of the notices, of the final events, and of the rows that only wait to be deleted.
 	notices, finals, erased []int64
 }
@@ -105,8 +104,8 @@ func (r *pageResult) queryFor(names, prefixes []string, q protocol.Query) pgpool
 		Args: []any{names, prefixes, after, afterTS, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes), q.Latest},
 		Into: []any{
 			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.removedID, &r.lostID, &r.lostTS, &r.lostRule,
-			&r.nextID, &r.nextTS, &r.more, &r.ids, &r.tss, &r.notices, &r.finals, &r.erased,
-			&r.streamLengths, &r.senderLengths, &r.dataLengths, &r.streams, &r.senders, &r.datas,
+			&r.nextID, &r.nextTS, &r.more, &r.notices, &r.finals, &r.erased,
+			&r.ids, &r.tss, &r.lengths, &r.streams, &r.senders, &r.datas,
 		},
 		// A page costs more with each pattern, and with each event.
 		Class: 100*magnitude(len(names)+len(prefixes)) + magnitude(limit),
@@ -127,12 +126,16 @@ func (r *pageResult) expired(cursor protocol.Cursor) error {
 
 func (r *pageResult) page() protocol.Page {
 	page := protocol.Page{
-		Events: make([]protocol.Event, 0, len(r.ids)), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64},
+		Events: make([]protocol.Event, 0, len(r.ids)/8), More: r.more, Next: protocol.Cursor{ID: r.nextID, TS: r.nextTS.Int64},
 		Skipped: r.lostID.Valid, SkippedThrough: protocol.Cursor{ID: r.lostID.Int64, TS: r.lostTS.Int64},
 	}
 	streams, senders, datas, notices, finals, erased := r.streams.String, r.senders.String, r.datas, r.notices, r.finals, r.erased
-	for i, id := range r.ids {
-		e := protocol.Event{ID: id, TS: r.tss[i], Stream: streams[:r.streamLengths[i]], From: senders[:r.senderLengths[i]], Data: slices.Clip(datas[:r.dataLengths[i]])}
+	for at, wire := 0, binary.BigEndian; at < len(r.ids); at += 8 {
+		id, lengths := int64(wire.Uint64(r.ids[at:])), r.lengths[at:]
+		e := protocol.Event{
+			ID: id, TS: int64(wire.Uint64(r.tss[at:])),
+			Stream: streams[:wire.Uint16(lengths)], From: senders[:wire.Uint16(lengths[2:])], Data: slices.Clip(datas[:wire.Uint32(lengths[4:])]),
+		}
 		streams, senders, datas = streams[len(e.Stream):], senders[len(e.From):], datas[len(e.Data):]
 		e.Final = takeFirst(&finals, id)
 		switch isNotice := takeFirst(&notices, id); {

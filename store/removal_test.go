@@ -302,7 +302,7 @@ func TestAQuietPrefixOfManyStreamsCostsWhatItReturns(t *testing.T) {
 	}
 	for _, args := range []string{`NULL, NULL, NULL, true`, `39000, NULL, NULL, false`} {
 		page := `gapless.read_page('{}', '{q.}', ` + args + `, 50, 100000)`
-		if rows := d.rowsRead("SELECT " + page); rows > 2000 || d.text(`SELECT cardinality(ids) > 25 FROM `+page) != "true" {
+		if rows := d.rowsRead("SELECT " + page); rows > 2000 || d.text(`SELECT length(ids) / 8 > 25 FROM `+page) != "true" {
 			t.Errorf("%s read %d rows", page, rows)
 		}
 	}

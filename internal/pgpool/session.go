@@ -18,6 +18,11 @@ const SessionSQL = `SELECT set_config(name, value, false) FROM (VALUES
 	('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3')
 ) wanted(name, value) WHERE current_setting(name, true) IS NOT NULL`
 
+// keepMemorySQL makes a backend keep the few megabytes that a page or a batch passes through.
+// glibc gives freed memory back to the kernel once it is over twice the largest block that it has
+// freed. Faulting it in again for each statement would be a third of what reading a page costs.
+const keepMemorySQL = `SELECT repeat(repeat('x', 1000), 2000) IS NULL`
+
 // SessionsSQL is a FROM item with the columns of pg_stat_get_activity. The server
 // shows a session's statement only to the role that logged in, so this undoes a
 // default role, as from ALTER ROLE … SET role, until the transaction ends.
@@ -29,7 +34,7 @@ func setUpIfDirect(ctx context.Context, conn *pgconn.PgConn) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, Silence)
 	defer cancel()
 	for range 10 {
-		err = conn.Exec(ctx, fmt.Sprintf("%s AND pg_backend_pid() = %d", SessionSQL, conn.PID())).Close()
+		err = conn.Exec(ctx, fmt.Sprintf("%s AND pg_backend_pid() = %d; %s", SessionSQL, conn.PID(), keepMemorySQL)).Close()
 		if Code(err) != "57014" { // a statement_timeout that is still in force
 			break
 		}

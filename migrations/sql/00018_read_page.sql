@@ -96,6 +96,10 @@ BEGIN
   SELECT * INTO ids, reached FROM gapless.find_by_scan(names, prefixes, lo, hi, backward, max_rows, longest_span);
 END $$;
 
+-- number_at returns the nth of some joined numbers of eight bytes, counting from 1.
+CREATE FUNCTION gapless.number_at(numbers bytea, n int) RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN ('x' || encode(substr(numbers, 8 * n - 7, 8), 'hex'))::bit(64)::bigint;
+
 -- read_page returns the matching rows between after_id and before_id, either of which
 -- may be null, the log's bounds, and what retention has taken after after_id. Being
 -- STABLE, it reads all of that in one snapshot, so that no removal can overtake it unnoticed.
@@ -103,16 +107,17 @@ END $$;
 -- The prefix '' stands for '*', which matches no reserved stream. Such rows may still come
 -- with it, and the caller drops those that it did not ask for.
 --
--- Each kind of text comes joined, with its lengths, which is far cheaper than an array
--- of texts. notices, finals and erased list the notices, the final events, and the rows to leave out.
+-- The rows come joined, column by column, which is far cheaper than arrays. ids, tss and lengths
+-- have eight bytes for each row. Those of lengths are the stream's (2), the sender's (2) and the data's (4).
+-- notices, finals and erased list the notices, the final events, and the rows to leave out.
 CREATE FUNCTION gapless.read_page(
   names text[], prefixes text[], after_id bigint, claimed_ts bigint, before_id bigint, backward boolean, max_rows int, max_bytes int,
   latest boolean DEFAULT false,
   OUT head_id bigint, OUT head_ts bigint, OUT floor_id bigint, OUT floor_ts bigint, OUT after_ts bigint,
   OUT removed_id bigint, OUT lost_id bigint, OUT lost_ts bigint, OUT lost_rule text,
   OUT next_id bigint, OUT next_ts bigint, OUT more boolean,
-  OUT ids bigint[], OUT tss bigint[], OUT notices bigint[], OUT finals bigint[], OUT erased bigint[],
-  OUT stream_lengths int[], OUT sender_lengths int[], OUT data_lengths int[], OUT streams text, OUT senders text, OUT datas text)
+  OUT notices bigint[], OUT finals bigint[], OUT erased bigint[],
+  OUT ids bytea, OUT tss bytea, OUT lengths bytea, OUT streams text, OUT senders text, OUT datas text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -170,47 +175,47 @@ BEGIN
   END IF;
   next_id := edge;
   -- A running total of sizes would more than double the cost. So read on the hope that
-  -- no event is over its share of the bytes, and if one is, read again what fits.
+  -- no event's data is over its share of the bytes, and that all fit. If not, read again what does.
   LOOP
-    SELECT array_agg(id), array_agg(ts), array_agg(id) FILTER (WHERE notice), array_agg(id) FILTER (WHERE final),
-           array_agg(id) FILTER (WHERE erasing AND id <= (SELECT max(through) FROM gapless.erased_streams e WHERE e.stream = sized.stream)),
-           array_agg(octet_length(stream)), array_agg(coalesce(octet_length(sender), 0)), array_agg(octet_length(data)), max(size),
-           string_agg(stream, ''), string_agg(sender, ''), string_agg(data, '') FILTER (WHERE size <= share)
-    INTO ids, tss, notices, finals, erased, stream_lengths, sender_lengths, data_lengths, largest, streams, senders, datas
+    SELECT array_agg(id) FILTER (WHERE notice), array_agg(id) FILTER (WHERE final),
+           array_agg(id) FILTER (WHERE erasing AND id <= (SELECT max(through) FROM gapless.erased_streams e WHERE e.stream = events.stream)),
+           string_agg(int8send(id), ''), string_agg(int8send(ts), ''),
+           string_agg(int8send((octet_length(stream)::bigint << 48) | (coalesce(octet_length(sender), 0)::bigint << 32) | octet_length(data)), ''),
+           string_agg(stream, ''), string_agg(sender, ''), string_agg(data, '') FILTER (WHERE octet_length(data) <= share),
+           max(octet_length(data)) -- which reads no large value
+    INTO notices, finals, erased, ids, tss, lengths, streams, senders, datas, largest
     FROM (
-      -- The size is an upper bound of an event's JSON. octet_length reads no large value.
-      SELECT id, ts, stream, sender, data, notice, final,
-             octet_length(data) + 2 * (octet_length(stream) + coalesce(octet_length(sender), 0)) + 84 AS size
-      FROM (
-        -- Only one of these yields rows.
-        (SELECT * FROM gapless.log WHERE whole_log AND NOT backward AND id > lo AND id <= edge AND (with_reserved OR NOT stream ^@ '$')
-         ORDER BY id LIMIT max_rows)
-        UNION ALL
-        (SELECT * FROM gapless.log WHERE whole_log AND backward AND id >= edge AND id <= hi AND (with_reserved OR NOT stream ^@ '$')
-         ORDER BY id DESC LIMIT max_rows)
-        UNION ALL
-        (SELECT * FROM gapless.log WHERE one_stream AND ts > 0 AND stream = names[1] AND id + 0 > lo AND id + 0 <= hi
-         ORDER BY id + 0 LIMIT max_rows)
-        UNION ALL
-        (SELECT event.* FROM unnest(matches[:max_rows]) match(id),
-         LATERAL (SELECT * FROM gapless.log WHERE log.id = match.id LIMIT 1) event)
-      ) events
-      OFFSET 0 -- so that the size is worked out once
-    ) sized;
-    IF cardinality(ids) = max_rows THEN
-      next_id := ids[max_rows];
+      -- Only one of these yields rows.
+      (SELECT * FROM gapless.log WHERE whole_log AND NOT backward AND id > lo AND id <= edge AND (with_reserved OR NOT stream ^@ '$')
+       ORDER BY id LIMIT max_rows)
+      UNION ALL
+      (SELECT * FROM gapless.log WHERE whole_log AND backward AND id >= edge AND id <= hi AND (with_reserved OR NOT stream ^@ '$')
+       ORDER BY id DESC LIMIT max_rows)
+      UNION ALL
+      (SELECT * FROM gapless.log WHERE one_stream AND ts > 0 AND stream = names[1] AND id + 0 > lo AND id + 0 <= hi
+       ORDER BY id + 0 LIMIT max_rows)
+      UNION ALL
+      (SELECT event.* FROM unnest(matches[:max_rows]) match(id),
+       LATERAL (SELECT * FROM gapless.log WHERE log.id = match.id LIMIT 1) event)
+    ) events;
+    IF length(ids) = 8 * max_rows THEN
+      next_id := gapless.number_at(ids, max_rows);
     END IF;
-    EXIT WHEN largest IS NULL OR largest <= share;
+    -- An event's JSON takes at most its data, twice its names, and 84 bytes.
+    EXIT WHEN largest IS NULL OR largest <= share AND (length(ids) = 8 OR
+      octet_length(datas) + 2 * (octet_length(streams) + coalesce(octet_length(senders), 0)) + 84 * (length(ids) / 8) <= max_bytes);
     share := largest;
-    sizes := ARRAY(SELECT data + 2 * (stream + sender) + 84 FROM unnest(stream_lengths, sender_lengths, data_lengths) length(stream, sender, data));
+    sizes := ARRAY(
+      SELECT (packed & 4294967295) + 2 * ((packed >> 48) + (packed >> 32 & 65535)) + 84
+      FROM (SELECT gapless.number_at(lengths, n) AS packed FROM generate_series(1, length(lengths) / 8) n OFFSET 0) each);
     max_rows := least(max_rows, gapless.rows_within(sizes, max_bytes));
   END LOOP;
 
-  next_ts := gapless.ts_at(next_id);
+  next_ts := CASE WHEN length(ids) = 8 * max_rows THEN gapless.number_at(tss, max_rows) ELSE gapless.ts_at(next_id) END;
   more := next_id <> CASE WHEN backward THEN lo + 1 ELSE hi END;
 END $$;
 
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP FUNCTION gapless.read_page, gapless.find_by_catalog, gapless.find_by_merge;
+DROP FUNCTION gapless.read_page, gapless.number_at, gapless.find_by_catalog, gapless.find_by_merge;
