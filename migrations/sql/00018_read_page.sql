@@ -73,9 +73,15 @@ DECLARE
   few_streams CONSTANT int := 256;
   longest_span CONSTANT int := least(16384, 2000000 / greatest(1, cardinality(names) + cardinality(prefixes)));
   span CONSTANT int := least(4 * max_rows, longest_span);
+  sample CONSTANT int := 128;
   under text[] := '{}';
+  scans boolean := cardinality(prefixes) > 0 OR cardinality(names) > 8;
 BEGIN
-  IF cardinality(prefixes) > 0 OR cardinality(names) > 8 THEN
+  -- A scan fills the page only if one id in four matches. For names alone, a sample says if that is worth a try.
+  IF scans AND cardinality(prefixes) = 0 AND span > 4 * sample AND hi - lo > span THEN
+    scans := cardinality((gapless.find_by_scan(names, prefixes, lo, hi, backward, sample / 16, sample)).ids) = sample / 16;
+  END IF;
+  IF scans THEN
     SELECT * INTO ids, reached FROM gapless.find_by_scan(names, prefixes, lo, hi, backward, max_rows, span);
     IF cardinality(ids) = max_rows OR hi - lo <= span THEN
       RETURN;
