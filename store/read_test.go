@@ -72,6 +72,7 @@ func TestPagesAgreeWithANaiveSearch(t *testing.T) {
 		"all": {"*"}, "a busy stream": {"busy"}, "a rare stream": {"rare"}, "no such stream": {"none"}, "no such prefix": {"none.*"},
 		"a prefix of few streams": {"few.*"}, "a prefix of over 256 streams": {"many.*"},
 		"names and prefixes": {"rare", "burst", "few.*", "few.1", "fewer.*"}, "many names": manyNames,
+		"many names, one of them busy": append([]string{"busy"}, manyNames[:20]...),
 	} {
 		for _, bounds := range []struct{ after, before, limit int64 }{{floor, events + 9, 1000}, {19_946, 20_370, 7}, {500, 501, 1}} {
 			q := protocol.Query{Patterns: patterns(t, list...), Before: &bounds.before, Limit: int(bounds.limit)}
