@@ -31,7 +31,7 @@ func TestReleasedNodeServesThroughAnUpgradeOfItsDatabase(t *testing.T) {
 	// The upgrade has to wait for this transaction. Nobody else may have to.
 	open := harness.Connect(t, app.url)
 	harness.ExecSQL(t, open, "BEGIN; SELECT gapless.publish('open', '0')")
-	// It names no role, as the manual's step does not.
+	// It names no role: those that the release granted to must be kept.
 	upgrade := harness.Start(t, harness.Command(t, "migrate", "up", "--database-url", owner.url))
 	harness.Eventually(t, "the upgrade to wait or end", func() bool {
 		return upgrade.Exited() || harness.SelectOne[bool](t, admin,

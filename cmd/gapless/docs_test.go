@@ -181,7 +181,15 @@ func TestManualHasExactlyTheErrorAndCloseCodes(t *testing.T) {
 	codes, closeCodes := captures(`Code = "(\w+)"`, source), captures(`Close\w+ += (\d+)`, source)
 	wantSameSet(t, "error codes", captures("\n\\| `(\\w+)`", table(t, "docs/protocol.md", "`code`")), codes)
 	wantSameSet(t, "close codes", captures(`\n\| (\d+)`, table(t, "docs/protocol.md", "Close code")), closeCodes)
-	wantSameSet(t, "close codes by reason", captures(`\| (\d+) \|`, table(t, "docs/operations.md", "Reason in `gapless_closes_total`")), closeCodes)
+	everyPage := strings.Join(slices.Collect(maps.Values(manual(t))), "\n")
+	for _, code := range closeCodes {
+		if stated := captures(`\b(`+code+`)\b`, everyPage); len(stated) != 1 {
+			t.Errorf("the manual has the close code %s %d times; link to its table instead", code, len(stated))
+		}
+	}
+	reasons := captures("\n\\| `(\\w+)`", table(t, "docs/operations.md", "Reason in `gapless_closes_total`"))
+	withCode := captures("`([a-z_]+)`", table(t, "docs/protocol.md", "Close code"))
+	wantSameSet(t, "reasons for closing", append(withCode, "client", "cursor", "ended", "forbidden"), reasons) // those four have no code
 	for path, page := range manual(t) {
 		for _, code := range slices.Concat(
 			captures("`((?:bad|too|key|rate|cursor)_[a-z_]+)`", page), captures(`\bcode"?(?::| ===?) ?"(\w+)"`, page),
@@ -224,6 +232,29 @@ func TestReadmeListsEveryPage(t *testing.T) {
 	for path := range pages {
 		if name := "docs/" + filepath.Base(path); name != "docs/README.md" && !strings.Contains(pages[root+"README.md"], "("+name) {
 			t.Errorf("the README does not link to %s", name)
+		}
+	}
+}
+
+func TestGuidesShowTheCodeOfTheirExamples(t *testing.T) {
+	indentation := regexp.MustCompile(`(?m)^[ \t]+`)
+	for guide, files := range map[string][]string{
+		"chat.md":       {"chat/main.go", "chat/schema.sql", "chat/page/app.js", "chat/page/messages.js", "chat/page/room.js"},
+		"agent-feed.md": {"agent/server.py", "agent/page/agent.js"},
+		"dashboard.md":  {"dashboard/schema.sql", "dashboard/dashboard.js"},
+	} {
+		var example strings.Builder
+		for _, file := range files {
+			example.WriteString(indentation.ReplaceAllString(readText(t, root+"examples/"+file), ""))
+		}
+		blocks := captures(fencePattern, readText(t, root+"docs/"+guide))
+		if len(blocks) == 0 {
+			t.Errorf("%s has no code", guide)
+		}
+		for _, block := range blocks {
+			if !strings.Contains(example.String(), indentation.ReplaceAllString(block, "")) {
+				t.Errorf("%s has code that its example has not:\n%s", guide, block)
+			}
 		}
 	}
 }

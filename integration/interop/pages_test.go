@@ -29,12 +29,12 @@ func TestCommandsOfGettingStartedWork(t *testing.T) {
 	followPage(term, "docs/getting-started.md", "@db/", "@"+host+"/")
 }
 
-func TestCommandsOfTheGuideToStateWork(t *testing.T) {
+func TestCommandsOfConceptsWork(t *testing.T) {
 	t.Parallel()
 	term, relay := newTerminal(t), harness.NewRelay(t)
 	term.set("GAPLESS_URL="+relay.Addr, "PATH="+filepath.Dir(harness.Binary(t))+":"+term.get("PATH"))
 	r := &reader{terminal: term}
-	for line := range strings.Lines(strings.Join(codeBlocks(t, "docs/state.md", "sh"), "")) {
+	for line := range strings.Lines(strings.Join(codeBlocks(t, "docs/concepts.md", "sh"), "")) {
 		r.enter(strings.TrimSpace(line))
 	}
 	r.subs[0].WaitForOutput("shipped")
