@@ -9,7 +9,7 @@ MYPY_VERSION = 2.3.0
 PYTHON_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gapless/ruff-$(RUFF_VERSION)-mypy-$(MYPY_VERSION)/bin
 PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
 
-.PHONY: help build bundle test-js test test-race test-embed test-api test-package test-examples test-slow test-interop record torture fuzz bench lint lint-python cross
+.PHONY: help build bundle test-js test test-race test-embed test-api test-package test-examples test-console test-slow test-interop record torture fuzz bench lint lint-python cross
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +51,9 @@ test-package: $(JS_PACKAGES) ## Test the npm package as packed, and under Vite w
 
 test-examples: $(JS_PACKAGES) ## Run the agent, chat and dashboard examples in Chromium, by their READMEs
 	node --test --test-reporter=spec $(JS)/test/examples.test.js
+
+test-console: $(JS_PACKAGES) ## Run all of the console's tests behind a path prefix, in Chromium and Firefox
+	npm --prefix $(JS) run test:console
 
 # Without the race detector, which multiplies the memory that these tests measure.
 test-slow: ## Run the tests that need minutes, or much memory (RUN=pattern for some)

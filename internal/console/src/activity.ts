@@ -1,5 +1,6 @@
 import type { Client } from "served:client.js";
-import { byId, counted, number, setText } from "./dom.js";
+import { byId, setText } from "./dom.js";
+import { counted, number } from "./format.js";
 
 const SECONDS = 60;
 /** The plot's units, as in its viewBox: the width of a second, and the height. */

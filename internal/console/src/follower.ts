@@ -1,4 +1,7 @@
-import { type Client, connect, type Erasure, type GaplessEvent, type Subscription } from "served:client.js";
+import { type AccessChange, type Client, connect, type Erasure, type Subscription } from "served:client.js";
+import { exactSocket } from "./exact-socket.js";
+import { hasCode } from "./explain.js";
+import { History, type TextEvent } from "./history.js";
 import { gatedSocket, ReadGate } from "./read-gate.js";
 import { RELAY } from "./relay.js";
 
@@ -8,58 +11,89 @@ export interface Gap {
   dropped: number;
 }
 
-/** A Follower subscribes to some patterns, through a reader that can be stalled. */
+export interface Audience {
+  /** Called at the start, and again when what may be read has changed. Live events follow `head`. */
+  start(head: number, history: History): void;
+  add(event: TextEvent): void;
+  erase(erasure: Erasure): void;
+  /** Called with the part of the patterns that may be read. */
+  access(readable: string[]): void;
+}
+
+/** A Follower subscribes to what the token may read of some patterns, through a reader that can be stalled. */
 export class Follower {
   readonly gate = new ReadGate();
   onGap: ((gap: Gap) => void) | undefined;
-  onEvent: ((event: GaplessEvent) => void) | undefined;
-  onErased: ((erasure: Erasure) => void) | undefined;
+  onEvent: ((event: TextEvent) => void) | undefined;
   reader: Client | undefined;
-  subscription: Subscription | undefined;
+  subscription: Subscription<string> | undefined;
 
   readonly #lifetime = new AbortController();
-  readonly #WebSocket = gatedSocket(this.gate, (message) => this.#watchForGap(message));
+  readonly #GatedSocket = gatedSocket(this.gate, (message) => this.#watchForGap(message));
+  #readable: string[] | undefined;
   /** Whether the gate stalls the socket, or only the loop that takes events from the client. */
-  readonly stallsSocket = this.#WebSocket !== undefined;
+  readonly stallsSocket = this.#GatedSocket !== undefined;
   /** Aborts when the follower ends, with the cause. */
   readonly ended = this.#lifetime.signal;
 
   constructor(
     readonly patterns: string[],
     readonly token: string,
+    readonly audience: Audience,
   ) {}
 
   /** Resolves once the start is fixed or a first attempt to connect has failed. Only a final failure ends the follower. */
-  async open(start: (head: number) => void, show: (event: GaplessEvent) => void): Promise<void> {
+  async open(): Promise<void> {
     try {
-      const options = { token: this.token, signal: this.ended, WebSocket: this.#WebSocket, keepTrying: true };
-      const reader = await connect(RELAY, options);
+      const Socket = exactSocket(this.#GatedSocket ?? WebSocket);
+      const reader = await connect(RELAY, {
+        token: this.token,
+        signal: this.ended,
+        WebSocket: Socket,
+        keepTrying: true,
+      });
       this.reader = reader;
       const unreachable = new Promise((resolve) => reader.onState((state) => state === "connecting" && resolve(state)));
-      await Promise.race([this.#subscribe(reader, start, show), unreachable]);
+      await Promise.race([this.#subscribe(reader, true), unreachable]);
     } catch (error) {
       this.end(error);
     }
   }
 
-  async #subscribe(reader: Client, start: (head: number) => void, show: (event: GaplessEvent) => void): Promise<void> {
+  async #subscribe(reader: Client, allowed: boolean): Promise<void> {
     try {
-      this.subscription = await reader.subscribe(this.patterns, { onErased: (erasure) => this.onErased?.(erasure) });
+      this.subscription = await reader.subscribe<string>(this.patterns, {
+        allowed,
+        onAccess: (change) => this.#changeAccess(change),
+        onErased: (erasure) => this.audience.erase(erasure),
+      });
       this.ended.throwIfAborted();
-      start(Number.parseInt(this.subscription.cursor, 10));
-      this.#read(this.subscription, show).catch((error) => this.end(error));
+      this.audience.start(Number.parseInt(this.subscription.cursor, 10), new History(this.patterns, allowed));
+      this.#read(this.subscription).catch((error) => this.end(error));
     } catch (error) {
-      this.end(error);
+      // A relay does not offer `allowed` until its upgrade is finished.
+      if (allowed && hasCode(error, "bad_request")) await this.#subscribe(reader, false);
+      else this.end(error);
     }
   }
 
-  async #read(subscription: Subscription, show: (event: GaplessEvent) => void): Promise<void> {
+  async #read(subscription: Subscription<string>): Promise<void> {
     for await (const event of subscription) {
       if (!this.stallsSocket && this.gate.wait) await this.gate.wait;
       if (this.ended.aborted) return;
-      show(event);
+      this.audience.add(event);
       this.onEvent?.(event);
     }
+  }
+
+  #changeAccess({ id, reset, added, removed }: AccessChange): void {
+    const before = this.#readable;
+    const gone = new Set(removed);
+    const kept = reset ? [] : (before ?? []).filter((pattern) => !gone.has(pattern));
+    this.#readable = [...new Set([...kept, ...added])].sort();
+    if (this.ended.aborted || (before && `${before}` === `${this.#readable}`)) return;
+    if (before) this.audience.start(id, new History(this.patterns, true));
+    this.audience.access(this.#readable);
   }
 
   // The client repairs a gap without saying where it was, so the demo reads that from the socket's messages.

@@ -1,71 +1,69 @@
-import { Activity } from "./activity.js";
-import { byId } from "./dom.js";
-import { Follower } from "./follower.js";
-import { Log } from "./log.js";
+import { ConsumersView } from "./consumers-view.js";
+import { byId, isPlainClick, onSubmit } from "./dom.js";
+import { EventView } from "./event-view.js";
+import { EventsView } from "./events-view.js";
+import { Health } from "./health.js";
 import { setUpPublishing, setUpTraffic } from "./publish.js";
-import { RequestClient } from "./request-client.js";
+import { typedToken } from "./relay.js";
+import { hrefOf, type Route, routeOf } from "./route.js";
 import { setUpStallDemo } from "./stall-demo.js";
 import { renderStatus } from "./status.js";
-import { TabsHint } from "./tabs-hint.js";
+import { StreamsView } from "./streams-view.js";
 
 /** Drawing on a clock, and not for each event, keeps its cost the same at any rate. */
 const RENDER_MS = 150;
+const JWT = /eyJ[\w-]+\.[\w-]+\.[\w-]+/;
 
-const patternsField = byId<HTMLInputElement>("patterns");
-const requests = new RequestClient();
-const log = new Log();
-const hint = new TabsHint();
-const activity = new Activity();
-let current: Follower | undefined;
+const health = new Health();
+const eventView = new EventView();
+const events = new EventsView(eventView, navigate);
+const views = { events, streams: new StreamsView(navigate), consumers: new ConsumersView(eventView) };
 
-function typedPatterns(): string[] {
-  const patterns = new Set(patternsField.value.split(/[\s,]+/).filter(Boolean));
-  return patterns.size > 0 ? [...patterns] : ["*"];
+function show(): void {
+  const route = routeOf(location.href);
+  const current = route.view === "streams" || route.view === "consumers" ? route.view : "events";
+  history.replaceState(null, "", hrefOf(route).replace(/^\?$/, location.pathname));
+  eventView.close();
+  for (const name of Object.keys(views)) {
+    byId(name).hidden = name !== current;
+    byId(`tab-${name}`).ariaCurrent = name === current ? "page" : null;
+  }
+  // Each tab leads back to where its view was left.
+  byId(`tab-${current}`).setAttribute("href", hrefOf({ ...route, event: undefined }));
+  document.title = `${route.follow ?? route.consumer ?? byId(`tab-${current}`).textContent} · Gapless`;
+  if (current !== "events") events.connect();
+  void views[current].show(route);
+  render();
 }
 
-const typedToken = () => byId<HTMLInputElement>("token").value.replace(/^\s*Bearer\s|[\s"']/gi, "");
-
-const matches = (pattern: string, stream: string) =>
-  pattern.endsWith("*") ? stream.startsWith(pattern.slice(0, -1)) : pattern === stream;
-
-async function follow(patterns: string[]): Promise<Follower> {
-  const follower = new Follower(patterns, typedToken());
-  current?.end(new Error("The page began to follow afresh."));
-  current = follower;
-  follower.onErased = (erasure) => log.erase(erasure);
-  patternsField.value = patterns.join(", ");
-  history.replaceState(null, "", `?${new URLSearchParams({ follow: `${patterns}` })}`);
-  requests.useToken(follower.token);
-  hint.watch(patterns);
-  log.clear();
-  render();
-  await follower.open(
-    (head) =>
-      log.start(head, async (before, limit) =>
-        (await requests.client()).history(patterns, { before, limit, reverse: true }),
-      ),
-    (event) => log.add(event),
-  );
-  return follower;
+function navigate(route: Route): void {
+  // A token that was pasted into the wrong field must not reach the address.
+  const [token] = JWT.exec(`${Object.values(route)}`) ?? [];
+  if (token) byId<HTMLInputElement>("token").value = token;
+  else if (hrefOf(route) !== location.search) history.pushState(null, "", hrefOf(route));
+  show();
 }
 
 function render(): void {
-  if (current) renderStatus(current);
-  activity.render(current?.reader);
-  log.render();
+  if (events.follower) renderStatus(events.follower, health);
+  events.render();
 }
 
-byId("follow").onsubmit = (event) => {
-  event.preventDefault();
-  void follow(typedPatterns());
-};
-setUpPublishing(requests);
-setUpTraffic(requests);
-setUpStallDemo(requests, (stream) => {
-  const patterns = typedPatterns();
-  return follow(patterns.some((pattern) => matches(pattern, stream)) ? patterns : [...patterns, stream]);
+document.addEventListener("click", (click) => {
+  const anchor = (click.target as Element).closest("a");
+  if (!anchor || click.defaultPrevented || !isPlainClick(click)) return;
+  click.preventDefault();
+  navigate(routeOf(anchor.href));
+  // The link has gone with its view, so the keyboard goes on from the events.
+  if (!anchor.closest("nav") && !byId("events").hidden) byId("log-title").focus();
 });
-setInterval(render, RENDER_MS);
+addEventListener("popstate", show);
+onSubmit("sign-in", show);
+byId("token").onchange = () => typedToken() !== events.follower?.token && show();
 
-patternsField.value = new URLSearchParams(location.search).get("follow") ?? "";
-void follow(typedPatterns());
+setUpPublishing();
+setUpTraffic();
+setUpStallDemo((stream) => events.reopenWith(stream));
+setInterval(render, RENDER_MS);
+void health.watch(() => events.log.retry());
+show();

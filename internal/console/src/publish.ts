@@ -1,69 +1,62 @@
-import type { Receipt } from "served:client.js";
-import { byId, explain, setText, sleep } from "./dom.js";
-import type { RequestClient } from "./request-client.js";
+import { byId, onSubmit, report, setText, sleep } from "./dom.js";
+import { explain, explainWithRights, hasCode } from "./explain.js";
+import { type Draft, publish, publishAll, typedToken } from "./relay.js";
 
-const TIMEOUT_MS = 15_000;
 /** Sample traffic stops by itself, after about a minute, so that a forgotten tab cannot fill the database. */
 const SAMPLE_TICKS = 600;
 const TICK_MS = 100;
 
-function report(text: string, outcome = ""): void {
-  setText(byId("receipt"), text);
-  byId("receipt").dataset.outcome = outcome;
-}
-
-function reportFailure(error: unknown): void {
-  const late = error instanceof DOMException && error.name === "TimeoutError";
-  report(late ? "No answer from the relay. The event may or may not be stored." : explain(error), "failed");
-}
-
-/** Keeps each number as it was typed, where the browser can: a double would round a long one. */
-function parseData(text: string): unknown {
-  const { rawJSON } = JSON as { rawJSON?: (text: string) => unknown };
-  const exact = (_: string, value: unknown, context?: { source: string }) =>
-    typeof value === "number" && rawJSON && context ? rawJSON(context.source) : value;
+function typedDraft(): Draft {
+  const data = byId<HTMLTextAreaElement>("data").value;
   try {
-    return JSON.parse(text, exact);
+    JSON.parse(data); // only to check it
   } catch (error) {
-    throw new Error(`The data is not JSON; put plain text in double quotes. ${explain(error)}`);
+    throw new Error(`the data is not JSON; put plain text in double quotes. ${explain(error)}`);
   }
+  const stream = byId<HTMLInputElement>("stream").value.trim();
+  return { stream, data, ephemeral: byId<HTMLInputElement>("ephemeral").checked };
 }
 
-async function publish(requests: RequestClient, stream: string, data: unknown, ephemeral = false): Promise<Receipt> {
-  return (await requests.client()).publish(stream, data, { ephemeral, signal: AbortSignal.timeout(TIMEOUT_MS) });
-}
-
-export function setUpPublishing(requests: RequestClient): void {
-  byId("publish").onsubmit = async (event) => {
-    event.preventDefault();
-    report("Sending…");
+export function setUpPublishing(): void {
+  /** The publish whose outcome is not known yet. Sent again, it has the same key, and so is stored once. */
+  let unsettled: { content: string; key: string } | undefined;
+  // The first click's publish is often answered before the second click.
+  byId("send").onclick = (click) => click.detail < 2;
+  onSubmit("publish", async () => {
+    report("receipt", "Sending…");
+    let attempt = unsettled;
     try {
-      const stream = byId<HTMLInputElement>("stream").value.trim();
-      const data = parseData(byId<HTMLTextAreaElement>("data").value);
-      const { id } = await publish(requests, stream, data, byId<HTMLInputElement>("ephemeral").checked);
-      report(id < 0 ? "Sent, not stored" : `Stored as event ${id}`, "passed");
+      const draft = typedDraft();
+      const content = JSON.stringify([draft, typedToken()]);
+      if (attempt?.content !== content)
+        attempt = { content, key: `console-${crypto.getRandomValues(new BigUint64Array(1))}` };
+      unsettled = attempt;
+      const { id } = await publish(draft.ephemeral ? draft : { ...draft, key: attempt.key });
+      if (unsettled === attempt) unsettled = undefined;
+      report("receipt", id < 0 ? "Sent, not stored" : `Stored as event ${id}`, "passed");
     } catch (error) {
-      reportFailure(error);
+      const unsure = hasCode(error, "connection_failed", "proxy_failed", "unavailable");
+      const doubt = unsure ? " It may be stored or not; publishing it again stores it once." : "";
+      report("receipt", (await explainWithRights(error)) + doubt, "failed");
     }
-  };
+  });
 }
 
 const upTo = (most: number) => Math.ceil(Math.random() * most);
+const sample = (stream: string, data: object): Draft => ({ stream, data: JSON.stringify(data) });
 
-function publishSample(requests: RequestClient): Promise<Receipt> {
-  const user = `user-${upTo(40)}`;
-  switch (upTo(6)) {
-    case 1:
-      return publish(requests, "demo.typing", { user }, true);
-    case 2:
-    case 3:
-      return publish(requests, "demo.sensors", { sensor: `hall-${upTo(9)}`, celsius: (180 + upTo(60)) / 10 });
-    default:
-      return publish(requests, "demo.orders", { user, items: upTo(5), cents: 500 + upTo(9000) });
-  }
+function publishSamples(count: number): Promise<unknown> {
+  const user = () => `user-${upTo(40)}`;
+  const durable = Array.from({ length: count }, () =>
+    upTo(5) <= 2
+      ? sample("demo.sensors", { sensor: `hall-${upTo(9)}`, celsius: (180 + upTo(60)) / 10 })
+      : sample("demo.orders", { user: user(), items: upTo(5), cents: 500 + upTo(9000) }),
+  );
+  const typing = upTo(2) === 1 && publish({ ...sample("demo.typing", { user: user() }), ephemeral: true });
+  return Promise.all([publishAll(durable), typing]);
 }
 
-export function setUpTraffic(requests: RequestClient): void {
+export function setUpTraffic(): void {
   const button = byId("traffic");
   let current: object | undefined;
   const become = (run: object | undefined) => {
@@ -75,11 +68,10 @@ export function setUpTraffic(requests: RequestClient): void {
     become(current ? undefined : run);
     try {
       for (let tick = 0; tick < SAMPLE_TICKS && current === run; tick++) {
-        const burst = upTo(7 + 4 * Math.sin(tick / 25));
-        await Promise.all([sleep(TICK_MS), ...Array.from({ length: burst }, () => publishSample(requests))]);
+        await Promise.all([sleep(TICK_MS), publishSamples(upTo(6 + 4 * Math.sin(tick / 25)))]);
       }
     } catch (error) {
-      reportFailure(error);
+      report("receipt", await explainWithRights(error), "failed");
     }
     if (current === run) become(undefined);
   };

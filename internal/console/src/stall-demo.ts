@@ -1,18 +1,22 @@
-import type { Client, GaplessEvent, State } from "served:client.js";
+import type { State } from "served:client.js";
 import { DemoView } from "./demo-view.js";
-import { byId, counted, explain, sleep } from "./dom.js";
+import { byId, sleep } from "./dom.js";
+import { explainWithRights } from "./explain.js";
 import type { Follower, Gap } from "./follower.js";
-import type { RequestClient } from "./request-client.js";
+import { counted } from "./format.js";
+import { History, type TextEvent } from "./history.js";
+import { publish, publishAll } from "./relay.js";
 
 const STREAM = "demo.stall";
 /** 20 MiB in all: the relay's default 8 MiB, the kernel's buffers on a new connection, and a wide margin. */
 const EVENTS = 320;
 /** One repeated character, so that Postgres stores little of it. */
 const FILLER = ".".repeat(64 << 10);
-const BATCH = 16;
+/** Half a MiB, since proxies often refuse a body of more than one. */
+const BATCH = 8;
 /** The pauses only animate the demo. */
 const PACE = matchMedia("(prefers-reduced-motion)").matches ? 0 : 1;
-const BATCH_MS = 100 * PACE;
+const BATCH_MS = 50 * PACE;
 const PAUSE_MS = 1200 * PACE;
 /** How long the demo waits for any progress. */
 const TIMEOUT_MS = 30_000;
@@ -31,13 +35,13 @@ class StallDemo {
     readonly demoView: DemoView,
   ) {}
 
-  async run(publisher: Client): Promise<void> {
+  async run(): Promise<void> {
     const { follower, demoView } = this;
     follower.onEvent = (event) => this.#count(event);
     follower.onGap = (gap) => this.#onRelayGap(gap);
     try {
       this.#stall();
-      await this.#flood(publisher);
+      await this.#flood();
       demoView.addStep("Flooded.", `Meanwhile, a second connection stored ${EVENTS} events, 20 MiB in all.`);
       if (!follower.stallsSocket) await this.#awaitClientGap();
       await sleep(PAUSE_MS);
@@ -61,21 +65,20 @@ class StallDemo {
     );
   }
 
-  async #flood(publisher: Client): Promise<void> {
+  async #flood(): Promise<void> {
     for (let first = 0; first < EVENTS; first += BATCH) {
       this.follower.ended.throwIfAborted();
-      const signal = AbortSignal.timeout(TIMEOUT_MS);
-      const batch = Array.from({ length: BATCH }, async (_, offset) => {
-        await publisher.publish(STREAM, { n: first + offset + 1, run: this.#runId, filler: FILLER }, { signal });
-        this.demoView.mark(first + offset, "stored");
-      });
-      await Promise.all([...batch, sleep(BATCH_MS)]);
+      const indexes = Array.from({ length: BATCH }, (_, offset) => first + offset);
+      const data = (index: number) => JSON.stringify({ n: index + 1, run: this.#runId, filler: FILLER });
+      await Promise.all([publishAll(indexes.map((index) => ({ stream: STREAM, data: data(index) }))), sleep(BATCH_MS)]);
+      for (const index of indexes) this.demoView.mark(index, "stored");
     }
   }
 
-  #count({ stream, data }: GaplessEvent): void {
-    const { run, n } = (data ?? {}) as { run?: unknown; n: number };
+  #count({ stream, data }: TextEvent): void {
+    const [, digits, run] = /^\{"n":(\d+),"run":"(\w+)"/.exec(data) ?? [];
     if (stream !== STREAM || run !== this.#runId) return;
+    const n = Number(digits);
     this.#arrivals.push(n);
     const repaired = this.#arrivals.length > (this.#beforeGap ?? EVENTS);
     this.demoView.mark(n - 1, repaired ? "repaired" : "received");
@@ -132,7 +135,10 @@ class StallDemo {
         `${tally}, with ${counted(arrivals.length - distinct, "repeat")}, or out of order.`,
       );
     } else if (this.#beforeGap === undefined) {
-      demoView.showVerdict("no-gap", `${tally}, but no gap was signalled. Is --send-buffer above its default?`);
+      demoView.showVerdict(
+        "no-gap",
+        `${tally}, but no gap was signalled. This relay buffers more for a reader than the demo sends.`,
+      );
     } else {
       const how =
         this.follower.stallsSocket && !this.follower.reader?.stats.reconnects
@@ -145,7 +151,7 @@ class StallDemo {
 }
 
 /** `reopen` gives a follower that includes the stream, on a new connection: a used one's buffers may have grown. */
-export function setUpStallDemo(requests: RequestClient, reopen: (stream: string) => Promise<Follower>): void {
+export function setUpStallDemo(reopen: (stream: string) => Promise<Follower>): void {
   const button = byId("stall");
   new DemoView(EVENTS); // draws the empty cells
   button.onclick = async () => {
@@ -154,12 +160,15 @@ export function setUpStallDemo(requests: RequestClient, reopen: (stream: string)
     button.ariaDisabled = "true";
     const demoView = new DemoView(EVENTS);
     try {
+      // These fail if the token is too narrow for the demo, before anything on the page has changed.
+      await new History([STREAM], false).before(1, 1);
+      await publish({ stream: STREAM, data: '"The demo begins."' });
       const follower = await reopen(STREAM);
       follower.ended.throwIfAborted();
       if (!follower.subscription) throw follower.reader?.cause;
-      await new StallDemo(follower, demoView).run(await requests.client());
+      await new StallDemo(follower, demoView).run();
     } catch (error) {
-      demoView.showVerdict("failed", `Failed. ${explain(error)}`);
+      demoView.showVerdict("failed", `The demo failed. ${await explainWithRights(error)}`);
     }
     button.ariaDisabled = null;
   };

@@ -1,5 +1,6 @@
 import { countTabs, type Tabs } from "served:tabs.js";
-import { byId, counted, setText } from "./dom.js";
+import { byId, setText } from "./dom.js";
+import { counted } from "./format.js";
 
 /** The TabsHint says when other tabs follow the same patterns. */
 export class TabsHint {
@@ -12,7 +13,7 @@ export class TabsHint {
     byId("hint-dismiss").onclick = () => {
       this.#dismissed = true;
       this.#render();
-      byId("stall").focus();
+      byId("tab-events").focus();
     };
   }
 

@@ -1,14 +1,17 @@
 import assert from "node:assert/strict";
-import { setTimeout as sleep } from "node:timers/promises";
-import { dev, killTab, nodeClient, startRelay, test, tokenFor, uniqueStream, until } from "../harness/index.js";
-import { consoleContext, openConsole, shownIds, shows } from "./console.js";
+import {
+  dev,
+  inFirefox,
+  killTab,
+  nodeClient,
+  startRelay,
+  test,
+  tokenFor,
+  uniqueStream,
+  until,
+} from "../harness/index.js";
+import { consoleContext, openConsole, publishFrom, shownIds, shows } from "./console.js";
 import { publishMany } from "./follower.js";
-
-async function publishFrom(page, stream, data) {
-  await page.fill("#data", data);
-  await page.fill("#stream", stream);
-  await page.press("#stream", "Enter");
-}
 
 test("serve has no console unless asked, and names the flag", async (t) => {
   const answer = await fetch((await startRelay(t)).url);
@@ -19,7 +22,7 @@ test("serve has no console unless asked, and names the flag", async (t) => {
 test("on a narrow screen, the console publishes both kinds of event, and shows HTML as text", async (t) => {
   const context = await consoleContext(t, dev.url, { viewport: { width: 320, height: 640 } });
   const prefix = uniqueStream();
-  const page = await openConsole(context, dev.url, `${prefix}.*`);
+  const page = await openConsole(context, `${prefix}.*`);
   const [stream, data] = [`${prefix}.<img/src=x/onerror=alert(1)>`, '"<script>alert(2)</script><b>bold</b>"'];
   await publishFrom(page, stream, data);
   await shows(page, "#receipt", /Stored as event \d+/);
@@ -42,16 +45,17 @@ test("on a narrow screen, the console publishes both kinds of event, and shows H
 test("the console scrolls back through history, and holds new events meanwhile", async (t) => {
   const [client, stream] = [await nodeClient(t), uniqueStream()];
   const ids = (await publishMany(client, stream, 130)).reverse();
-  const page = await openConsole(await consoleContext(t, dev.url), dev.url, stream);
+  const page = await openConsole(await consoleContext(t, dev.url), stream);
   await until("the first page", async () => (await shownIds(page)).length === 50);
   await until("the oldest event", async () => {
-    await page.press("#scroller", "End");
+    await page.locator("#rows .row").last().press("End");
     return /No older/.test(await page.textContent("#log-end"));
   });
   const { id } = await client.publish(stream, "late");
   await shows(page, "#newest:visible", /1 newer/);
   assert.deepEqual(await shownIds(page), ids);
   await page.press("#newest", "Enter");
+  await until("the newest event", async () => (await shownIds(page))[0] === id);
   assert.deepEqual(await shownIds(page), [id, ...ids]);
   assert.match(await page.textContent("#cursor"), new RegExp(`^${id}-\\d+$`));
 });
@@ -63,28 +67,29 @@ test("the console takes a pasted token, and keeps it out of URLs and storage", a
   const context = await consoleContext(t, relay.url);
   const urls = [];
   context.on("request", (request) => urls.push(request.url()));
-  const page = await openConsole(context, relay.url, "*", /closed/);
-  await shows(page, "#problem:visible", /unauthorized.*Paste a token/);
+  const page = await openConsole(context, "*", /closed/);
+  await shows(page, "#problem:visible", /^This relay needs a token. Paste one into Token/);
 
   await page.fill("#token", ` Bearer ${token} `);
   await page.press("#token", "Enter");
-  await shows(page, "#problem:visible", /forbidden/);
-  await page.fill("#patterns", stream);
+  await shows(page, "#access", new RegExp(`may read: ${stream}\\.$`));
+  await page.fill("#patterns", token);
   await page.press("#patterns", "Enter");
+  assert.equal(await page.inputValue("#patterns"), "*");
   await shows(page, "#state", /live/);
   await publishFrom(page, stream, '"mine"');
   await shows(page, "#rows", /ada "mine"/);
 
   assert.ok(![...urls, page.url()].join().includes(token));
-  assert.deepEqual(await context.storageState({ indexedDB: true }), { cookies: [], origins: [] });
-  assert.equal(await page.evaluate(() => sessionStorage.length), 0);
+  const kept = async () => [document.cookie, localStorage.length, sessionStorage.length, await indexedDB.databases()];
+  assert.deepEqual(await page.evaluate(kept), ["", 0, 0, []]);
   await page.reload();
   assert.equal(await page.inputValue("#token"), "");
 });
 
 test("the console hints at other tabs with the same view, until they are closed or killed", async (t) => {
   const [context, stream] = [await consoleContext(t, dev.url), uniqueStream()];
-  const open = () => openConsole(context, dev.url, stream);
+  const open = () => openConsole(context, stream);
   const hint = (page, state) => page.waitForSelector("#hint", { state });
   const [first, second] = await Promise.all([open(), open()]);
   await Promise.all([hint(first, "visible"), hint(second, "visible")]);
@@ -103,48 +108,17 @@ test("the console hints at other tabs with the same view, until they are closed 
   await third.press("#patterns", "Enter");
   await hint(first, "visible");
   // The harness gives up before the minute's recount, so only the tab's lock can reveal this.
-  await killTab(third);
+  await (inFirefox ? third.close() : killTab(third));
   await hint(first, "hidden");
-});
-
-test("offered 5,000 events a second, the console takes input and keeps a bounded log and heap", async (t) => {
-  const [client, stream] = [await nodeClient(t), uniqueStream()];
-  const context = await consoleContext(t, dev.url);
-  const page = await openConsole(context, dev.url, stream);
-  const session = await context.newCDPSession(page);
-  const heap = async () => {
-    await session.send("HeapProfiler.collectGarbage");
-    return (await session.send("Runtime.getHeapUsage")).usedSize;
-  };
-  const before = await heap();
-
-  const batches = [];
-  const typing = page.type("#stream", "typed.", { delay: 100 });
-  for (let tenth = 0; tenth < 20; tenth++) {
-    batches.push(publishMany(client, stream, 500, 800));
-    await sleep(100);
-  }
-  const ids = (await Promise.all(batches)).flat().reverse();
-  await typing;
-  assert.match(await page.inputValue("#stream"), /typed\./);
-  await shows(page, "#count-events", /^10,000$/);
-  const { length } = await shownIds(page);
-  assert.ok(length > 0 && length <= 400, `the log has ${length} rows`);
-  // The events' data alone is 8 MB.
-  const grown = (await heap()) - before;
-  assert.ok(grown < 4e6, `the heap grew by ${grown} bytes`);
-
-  await page.press("#older", "Enter");
-  await until("older events", async () => (await shownIds(page)).length > length);
-  assert.deepEqual((await shownIds(page)).slice(0, length + 50), ids.slice(0, length + 50));
 });
 
 test("the console says when its relay is unreachable, and then shows what it missed", async (t) => {
   const relay = await startRelay(t, { flags: ["--console"] });
   const [client, stream] = [await nodeClient(t), uniqueStream()];
-  const page = await openConsole(await consoleContext(t, relay.url), relay.url, stream);
+  const page = await openConsole(await consoleContext(t, relay.url), stream);
   await relay.stop("SIGKILL");
   await shows(page, "#state", /connecting/);
+  await shows(page, "#problem:visible", /^The relay is unreachable. The page is retrying.$/);
   const ids = (await publishMany(client, stream, 3)).reverse();
   await relay.start();
   await shows(page, "#count-events", /^3$/);

@@ -12,12 +12,15 @@ import { fileURLToPath } from "node:url";
 import WebSocket from "ws";
 import { connect } from "../../../../internal/jsclient/client.js";
 import { launchChromium } from "./chromium.js";
+import { FIREFOX_CONTEXT, launchFirefox } from "./firefox.js";
 import { run, start } from "./processes.js";
 
 const PATIENCE_MS = 30_000;
 const secret = randomBytes(32).toString("hex");
 
 export { run };
+/** Only the console's tests are written for Firefox too. */
+export const inFirefox = process.env.TEST_BROWSER === "firefox";
 export const root = fileURLToPath(new URL("../../../..", import.meta.url));
 /** A folder that is removed at the end. */
 export const scratch = mkdtempSync(join(tmpdir(), "gapless-browser-"));
@@ -31,7 +34,10 @@ async function startDev() {
   return { url: match[1], databaseURL: match[2], stop };
 }
 
-const starting = await Promise.allSettled([startDev(), (async () => launchChromium())()]);
+const starting = await Promise.allSettled([
+  startDev(),
+  (async () => (inFirefox ? launchFirefox() : launchChromium()))(),
+]);
 /** `dev` is a running "gapless dev": `{ url, databaseURL }`. */
 export const [dev, browser] = starting.map((result) => result.value);
 
@@ -63,12 +69,12 @@ export const tokenFor = (subject, ...flags) =>
   gapless("token", subject, "--jwt-secret", secret, ...(flags.length ? flags : ["--publish=*", "--subscribe=*"]));
 
 /** Starts "gapless serve" on the shared database, open to every origin. After `stop`, `start` uses the same port. */
-export async function startRelay(t, { auth = false, flags = [] } = {}) {
+export async function startRelay(t, { auth = false, flags = [], databaseURL = dev.databaseURL } = {}) {
   let address = "127.0.0.1:0";
   let admin = address;
   const relay = {
     async start() {
-      const args = ["serve", "--database-url", dev.databaseURL, "--listen", address, "--admin-listen", admin];
+      const args = ["serve", "--database-url", databaseURL, "--listen", address, "--admin-listen", admin];
       args.push("--allow-origin=*", "--drain=1s", auth ? `--jwt-secret=${secret}` : "--no-auth", ...flags);
       const { match, stop } = await start(binary, args, /(127\.0\.0\.1:\d+) .*admin\S*=(127\.0\.0\.1:\d+)\s/);
       [, address, admin] = match;
@@ -110,7 +116,7 @@ export async function startSite(t, files = {}) {
 
 /** Opens a browser profile, whose pages are each other's tabs. An uncaught error in one fails the test. */
 export async function newContext(t, options) {
-  const context = await browser.newContext(options);
+  const context = await browser.newContext({ ...options, ...(inFirefox && FIREFOX_CONTEXT) });
   context.setDefaultTimeout(PATIENCE_MS);
   const errors = [];
   context.on("weberror", (event) => errors.push(event.error()));

@@ -1,0 +1,21 @@
+import { searchOf } from "./relay.js";
+
+const NAMES = ["view", "follow", "at", "event", "find", "sort", "consumer"] as const;
+
+/** What the page shows, as its address has it. Links are made of these names alone, so none can hold a token. */
+export type Route = { [name in (typeof NAMES)[number]]?: string };
+
+export function routeOf(href: string): Route {
+  const { searchParams } = new URL(href);
+  return Object.fromEntries(NAMES.map((name) => [name, searchParams.get(name) || undefined]));
+}
+
+export const hrefOf = (route: Route) => `?${searchOf(route)}`;
+
+export const eventHref = ({ stream, id }: { stream: string; id: number }) =>
+  hrefOf({ follow: stream, event: id > 0 ? `${id}` : undefined });
+
+export function patternsIn(text = ""): string[] {
+  const patterns = new Set(text.split(/[\s,]+/).filter(Boolean));
+  return patterns.size > 0 ? [...patterns] : ["*"];
+}
