@@ -31,11 +31,10 @@ export class EventsView implements Audience {
     readonly eventView: EventView,
     navigate: (route: Route) => void,
   ) {
-    const follow = () => `${patternsIn(this.#patterns.value)}`;
-    onSubmit("follow", () => navigate({ follow: follow() }));
+    onSubmit("follow", () => navigate({ follow: this.typedPatterns }));
     onSubmit("jump", () => {
       try {
-        navigate({ follow: follow(), at: this.#place.value.trim() && `${parsePlace(this.#place.value)}` });
+        navigate({ follow: this.typedPatterns, at: this.#place.value.trim() && `${parsePlace(this.#place.value)}` });
       } catch (error) {
         report("log-note", explain(error), "failed");
       }
@@ -44,6 +43,10 @@ export class EventsView implements Audience {
     this.log.onNewest = () => navigate({ follow: this.#route.follow });
     const [, zone] = /GMT(\S+)/.exec(`${new Date()}`) ?? [];
     setText(byId("zone"), zone === "+0000" ? "UTC" : `UTC${zone?.replace(/\d\d$/, ":$&")}`);
+  }
+
+  get typedPatterns(): string {
+    return `${patternsIn(this.#patterns.value)}`;
   }
 
   show(route: Route): void {

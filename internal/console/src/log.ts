@@ -135,14 +135,14 @@ export class Log {
   #mark(found: RowElement | undefined, place: Place): Row | undefined {
     if (!found) return undefined;
     found.ariaCurrent = "true";
-    this.render();
-    found.scrollIntoView({ block: "center" });
-    found.focus({ preventScroll: true });
     if (typeof place === "number" && found.row.id !== place) {
-      report("log-note", `These streams hold no event ${place}. The nearest is marked.`);
+      report("log-note", `These streams hold no event ${place}. The one beside it is marked.`);
     } else if (typeof place === "string" && found.row.ts / 1000 < Date.parse(place)) {
       report("log-note", "These streams hold nothing that late. The last event before it is marked.");
     }
+    this.render();
+    found.scrollIntoView({ block: "center" });
+    found.focus({ preventScroll: true });
     return found.row;
   }
 
@@ -160,7 +160,8 @@ export class Log {
 
   /** Draws what came, unless that would move rows that someone is reading. */
   render(): void {
-    const reading = this.#scroller.scrollTop > 0 || document.querySelector("#rows :focus-visible, dialog[open]");
+    const reading =
+      this.#scroller.scrollTop > 0 || document.querySelector("#rows :is(:focus-visible, :active), dialog[open]");
     if (!this.#top && !reading && this.#arrived > 0) this.#catchUp();
     this.#focus.update();
     byId("newest").hidden = !this.#top && this.#arrived === 0;

@@ -44,6 +44,12 @@ function navigate(route: Route): void {
   show();
 }
 
+function signIn(): void {
+  const edited = !byId("events").hidden && events.typedPatterns !== `${events.follower?.patterns}`;
+  if (edited) navigate({ follow: events.typedPatterns });
+  else show();
+}
+
 function render(): void {
   if (events.follower) renderStatus(events.follower, health);
   events.render();
@@ -58,8 +64,8 @@ document.addEventListener("click", (click) => {
   if (!anchor.closest("nav") && !byId("events").hidden) byId("log-title").focus();
 });
 addEventListener("popstate", show);
-onSubmit("sign-in", show);
-byId("token").onchange = () => typedToken() !== events.follower?.token && show();
+onSubmit("sign-in", signIn);
+byId("token").onchange = () => typedToken() !== events.follower?.token && signIn();
 
 setUpPublishing();
 setUpTraffic();

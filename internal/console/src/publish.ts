@@ -36,7 +36,8 @@ export function setUpPublishing(): void {
       report("receipt", id < 0 ? "Sent, not stored" : `Stored as event ${id}`, "passed");
     } catch (error) {
       const unsure = hasCode(error, "connection_failed", "proxy_failed", "unavailable");
-      const doubt = unsure ? " It may be stored or not; publishing it again stores it once." : "";
+      const durable = !byId<HTMLInputElement>("ephemeral").checked;
+      const doubt = unsure && durable ? " It may be stored or not; publishing it again stores it once." : "";
       report("receipt", (await explainWithRights(error)) + doubt, "failed");
     }
   });

@@ -42,7 +42,7 @@ class StallDemo {
     try {
       this.#stall();
       await this.#flood();
-      demoView.addStep("Flooded.", `Meanwhile, a second connection stored ${EVENTS} events, 20 MiB in all.`);
+      demoView.addStep("Flooded.", `Meanwhile, other requests stored ${EVENTS} events, 20 MiB in all.`);
       if (!follower.stallsSocket) await this.#awaitClientGap();
       await sleep(PAUSE_MS);
       follower.gate.open();

@@ -127,7 +127,7 @@ export class StreamsView {
   #summarise(found: Stream[]): void {
     const total = (key: "events" | "bytes") => found.reduce((sum, stream) => sum + stream[key], 0);
     const sums = `${counted(found.length, "stream")}, ${counted(total("events"), "event")}, ${size(total("bytes"))}`;
-    setText(byId("streams-total"), this.#listing ? sums : "");
+    setText(byId("streams-total"), this.#listing ? sums : "Streams");
     if (!this.#listing) return;
     const loaded = number(this.#listing.streams.length);
     const partial = `Only the first ${loaded} by name are sorted and searched. Find a pattern such as orders.*, or run “gapless streams”.`;

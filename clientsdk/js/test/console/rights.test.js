@@ -52,16 +52,18 @@ test("with a narrow token only the demo fails, and refusals say what the token a
 
   await publishFrom(page, stream, "1");
   await shows(page, "#receipt", new RegExp(allows));
-  await enter(page, "#patterns", "other.*");
+  await page.fill("#patterns", "other.*");
+  await page.press("#token", "Enter");
   await shows(page, "#access", new RegExp(`^The token does not allow reading other\\.\\*\\. ${allows}`));
-  await enter(page, "#token", `${await tokenFor("ada")}xx`);
+  await enter(page, "#token", (await tokenFor("ada")).replace(/[^.]+$/, "A".repeat(43)));
   await shows(page, "#problem:visible", /signature.*Paste another into Token/);
   assert.doesNotMatch(await page.textContent("#problem"), /HELLO|--/);
 });
 
 test("the console follows stored grants as they come and go", async (t) => {
   const [prefix, subject] = [uniqueStream(), uniqueStream()];
-  const change = (verb) => gapless(verb, subject, `${prefix}.a`, "--database-url", dev.databaseURL);
+  const change = (verb) =>
+    gapless(verb, subject, `${prefix}.a`, "--rights=subscribe", "--database-url", dev.databaseURL);
   await store(`${prefix}.a`, '"for members"');
   await store(`${prefix}.b`, '"for others"');
   const page = await signIn(t, await tokenFor(subject, "--publish=inbox"), {}, "--stored-grants");

@@ -1,12 +1,10 @@
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { firefox } from "playwright-core";
-
-/** An ordinary Firefox has no command to emulate these, and null stops Playwright from sending one. */
-export const FIREFOX_CONTEXT = { colorScheme: null, contrast: null, forcedColors: null, reducedMotion: null };
 
 /** Drives the installed Firefox by WebDriver BiDi. Playwright's default would be a patched build of its own. */
-export function launchFirefox() {
+export async function launchFirefox() {
+  // An older Playwright: the current one sends emulation.setMediaFeaturesOverride, which Firefox ESR 153 does not know.
+  const { firefox } = await import("playwright-for-firefox");
   const folders = (process.env.PATH ?? "").split(delimiter);
   const paths = ["firefox-esr", "firefox"].flatMap((name) => folders.map((folder) => join(folder, name)));
   const executablePath = paths.find(existsSync);

@@ -12,7 +12,7 @@ import { fileURLToPath } from "node:url";
 import WebSocket from "ws";
 import { connect } from "../../../../internal/jsclient/client.js";
 import { launchChromium } from "./chromium.js";
-import { FIREFOX_CONTEXT, launchFirefox } from "./firefox.js";
+import { launchFirefox } from "./firefox.js";
 import { run, start } from "./processes.js";
 
 const PATIENCE_MS = 30_000;
@@ -116,7 +116,7 @@ export async function startSite(t, files = {}) {
 
 /** Opens a browser profile, whose pages are each other's tabs. An uncaught error in one fails the test. */
 export async function newContext(t, options) {
-  const context = await browser.newContext({ ...options, ...(inFirefox && FIREFOX_CONTEXT) });
+  const context = await browser.newContext(options);
   context.setDefaultTimeout(PATIENCE_MS);
   const errors = [];
   context.on("weberror", (event) => errors.push(event.error()));
