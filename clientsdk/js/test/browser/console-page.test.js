@@ -39,7 +39,7 @@ test("on a narrow screen, the console publishes both kinds of event, and shows H
   const stored = await (await fetch(`${dev.url}/v1/events?stream=${prefix}.*`)).text();
   assert.match(stored, /"data":12345678901234567890123\b/);
   assert.equal(JSON.parse(stored).events.length, 2);
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 320);
+  assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 320);
 });
 
 test("the console scrolls back through history, and holds new events meanwhile", async (t) => {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { consume } from "../../../../internal/jsclient/consumer.js";
 import { presence } from "../../../../internal/jsclient/presence.js";
 import { consoleContext, enter, openConsole, pasted, shows, store, textsOf } from "../browser/console.js";
-import { dev, nodeClient, startRelay, test, tokenFor, uniqueStream, until } from "../harness/index.js";
+import { dev, gapless, nodeClient, startRelay, test, tokenFor, uniqueStream, until } from "../harness/index.js";
 
 const MARKUP = "<img/src=x/onerror=alert(1)>";
 const PHONE = { viewport: { width: 320, height: 640 } };
@@ -44,6 +44,25 @@ test("on a phone, the list of streams shows sizes and members as text, sorts, an
   await assertFitsAsText(page);
   await page.evaluate(() => history.back());
   await shows(page, "#streams:visible [aria-sort]", /Last event/);
+});
+
+test("among more streams than the page loads, it says so, and still finds one by its name", async (t) => {
+  const prefix = uniqueStream();
+  const events = Array.from({ length: 10_000 }, (_, n) => ({ stream: `${prefix}.a${n}`, data: 0 }));
+  const headers = { "Content-Type": "application/json" };
+  assert.ok((await fetch(`${dev.url}/v1/events`, { method: "POST", headers, body: JSON.stringify(events) })).ok);
+  await store(`${prefix}.z`, "0");
+  await until("the last stream", async () =>
+    /"events":1/.test(await (await fetch(`${dev.url}/v1/streams?stream=${prefix}.z`)).text()),
+  );
+  const page = await openConsole(await consoleContext(t, dev.url), { view: "streams", find: `${prefix}.*` });
+  await shows(page, "#streams-note", /Only the first 10,000/);
+  assert.equal(await page.locator("#stream-rows tr").count(), 50);
+  await enter(page, "#find", `${prefix}.z`);
+  await shows(page, "#streams-total", /^1 stream,/);
+  // Later tests search all streams.
+  const { id } = await store(prefix, "0");
+  await gapless("trim", "--through", `${id}`, "--database-url", dev.databaseURL);
 });
 
 test("the console shows a consumer's lag and parked events, within the token's rights", async (t) => {

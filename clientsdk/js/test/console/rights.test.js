@@ -28,12 +28,9 @@ test("Publish uses the token in the field, and a double click stores one event",
   await page.fill("#data", "2");
   await page.fill("#token", await tokenFor("<b>bob</b>"));
   // The first click is answered before the second, as on a quick relay.
-  await page.hover("#send");
-  for (const clickCount of [1, 2]) {
-    await page.mouse.down({ clickCount });
-    await page.mouse.up({ clickCount });
-    if (clickCount === 1) await page.waitForFunction(() => document.querySelector("#receipt").dataset.outcome);
-  }
+  await page.click("#send");
+  await shows(page, "#receipt", /Stored/);
+  await page.dispatchEvent("#send", "click", { detail: 2 });
   await publishFrom(page, stream, "3");
   await shows(page, "#rows", /bob<\/b> 3/);
   assert.deepEqual(await textsOf(page, "#rows .data"), ["<b>bob</b> 3", "<b>bob</b> 2", "ada 1"]);

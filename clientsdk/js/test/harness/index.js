@@ -119,7 +119,9 @@ export async function newContext(t, options) {
   const context = await browser.newContext(options);
   context.setDefaultTimeout(PATIENCE_MS);
   const errors = [];
-  context.on("weberror", (event) => errors.push(event.error()));
+  // Firefox reports a WebSocket that fails as if it were one.
+  const isOfSocket = ({ message }) => inFirefox && /connection to .*ws:\/\//.test(message);
+  context.on("weberror", (event) => isOfSocket(event.error()) || errors.push(event.error()));
   t.signal.addEventListener("abort", () => context.close().catch(() => {}));
   t.after(() => {
     if (errors.length > 0) throw errors[0];
