@@ -52,7 +52,7 @@ test-package: $(JS_PACKAGES) ## Test the npm package as packed, and under Vite w
 test-examples: $(JS_PACKAGES) ## Run the agent, chat and dashboard examples in Chromium, by their READMEs
 	node --test --test-reporter=spec $(JS)/test/examples.test.js
 
-test-console: $(JS_PACKAGES) ## Run all of the console's tests behind a path prefix, in Chromium and Firefox
+test-console: $(JS_PACKAGES) ## Run the console's tests behind a path prefix, in Chromium and Firefox
 	npm --prefix $(JS) run test:console
 
 # Without the race detector, which multiplies the memory that these tests measure.

@@ -1,4 +1,4 @@
-// The quick tests in ../browser are part of "make test". The others are in this folder, and each also runs alone.
+// The quick tests in ../browser run in Chromium with "make test". The others are here, and each also runs alone.
 import { readdirSync } from "node:fs";
 
 process.env.TEST_PREFIX = "yes";
@@ -6,5 +6,6 @@ const testsIn = (folder) =>
   readdirSync(new URL(folder, import.meta.url))
     .filter((name) => name.endsWith(".test.js"))
     .map((name) => folder + name);
-const files = [...testsIn("../browser/").filter((path) => path.includes("/console-")), ...testsIn("./")];
+const quick = testsIn("../browser/").filter((path) => path.includes("/console-"));
+const files = [...(process.env.TEST_BROWSER === "firefox" ? quick : []), ...testsIn("./")];
 await Promise.all(files.map((path) => import(path)));

@@ -63,6 +63,10 @@ test("among more streams than the page loads, it says so, and still finds one by
   // Later tests search all streams.
   const { id } = await store(prefix, "0");
   await gapless("trim", "--through", `${id}`, "--database-url", dev.databaseURL);
+  await until("the streams to go", async () => {
+    const { streams } = await (await fetch(`${dev.url}/v1/streams?stream=${prefix}.*&limit=1`)).json();
+    return streams.length === 0;
+  });
 });
 
 test("the console shows a consumer's lag and parked events, within the token's rights", async (t) => {
