@@ -16,7 +16,7 @@ func get(handler http.HandlerFunc, path string) *httptest.ResponseRecorder {
 
 func TestEveryFileOfThePageIsServedWithATypeAndCannotBeFramed(t *testing.T) {
 	paths := []string{"/"}
-	for _, link := range regexp.MustCompile(`(?:src|href)="([^"]+)"`).FindAllStringSubmatch(get(Serve, "/").Body.String(), -1) {
+	for _, link := range regexp.MustCompile(`(?:src|href)="([^"?]+)"`).FindAllStringSubmatch(get(Serve, "/").Body.String(), -1) {
 		paths = append(paths, "/"+link[1])
 	}
 	if len(paths) == 1 {
