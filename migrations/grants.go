@@ -15,7 +15,7 @@ var relayKind = roleKind{
 	name: "relay",
 	routines: []string{
 		"schema_version", "status", "begin_write", "append_events", "append_batch", "try_append", "try_rows", "read_page",
-		"drain_next", "outbox_next", "outbox_take", "outbox_missed", "outbox_adopt", "watermark_fits", "server_start", "micros",
+		"drain_next", "outbox_next", "outbox_take", "outbox_missed", "outbox_adopt", "settled_deadline", "watermark_fits", "server_start", "micros",
 		"broadcast", "channel", "renew_lease", "lease_holders", "reap_leases", "revocations_after", "revoke_tokens",
 		"upgrade_finished", "begin_removal", "trim_log", "raise_floor", "upkeep_due", "upkeep", "upkeep_step",
 		"unnoticed_erases", "list_streams", "count_events", "request_erase", "queue_erase", "erase_progress", "preview_erase",

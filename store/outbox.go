@@ -15,6 +15,9 @@ const (
 	sharedDrainRows = 128
 	// sharedFor is how long one append by someone else keeps the batches small.
 	sharedFor = time.Second
+	// A node that is awake looks again after a quarter of the time since it last found
+	// rows, within these bounds. The longest is the delay of a transaction that commits late.
+	shortestLook, longestLook = 3 * time.Millisecond, 25 * time.Millisecond
 	// fullCheckInterval is how often the whole table is checked for a row that the watermark missed.
 	fullCheckInterval = time.Minute
 )
@@ -25,6 +28,9 @@ const (
 // is open that walks every row that was already moved. So each node keeps a
 // watermark, the snapshot of its last look, and reads only the rows of transactions
 // that have ended since. migrations/sql/00010_watermarks.sql has the details.
+//
+// While many transactions publish they do not notify, and each drain says whether the
+// node must stay awake and look again. migrations/sql/00020_publish.sql has those rules.
 type outbox struct {
 	store *Store
 	due   notify.Signal
@@ -34,6 +40,9 @@ type outbox struct {
 	sharedAt time.Time
 	// lookedAt is when the drain began that found the rows which are being moved.
 	lookedAt time.Time
+	foundAt  time.Time // of the latest drain that found rows
+	// settled is the latest answer of gapless.settled_deadline.
+	settled *int64
 
 	mu sync.Mutex
 	// Guarded by mu.
@@ -85,15 +94,21 @@ func (o *outbox) resetWatermark() {
 }
 
 func (o *outbox) run(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
+	timer := time.NewTimer(pollInterval)
+	defer timer.Stop()
 	for {
+		began := time.Now()
 		if pause := o.drain(ctx); pause > 0 && !notify.Sleep(ctx, pause) {
 			return
 		}
+		if o.settled == nil || o.foundAt.After(began) {
+			timer.Reset(min(max(time.Since(o.foundAt)/4, shortestLook), longestLook))
+		} else {
+			timer.Reset(pollInterval - time.Since(began))
+		}
 		select {
 		case <-o.due:
-		case <-ticker.C:
+		case <-timer.C:
 		case <-ctx.Done():
 			return
 		}
@@ -119,16 +134,20 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 
 	var waited *time.Duration
 	var taken, before, after int64
+	var settled *int64
 	took, err := s.lanes.outbox.RunUntil(ctx, pgpool.Query{
-		SQL:  `CALL gapless.drain_next($1, $2, $3, $4, $5, $6)`,
-		Args: []any{rows, s.config.BatchBytes, mark.server, mark.seen, mark.afterSeq, mark.throughSeq},
-		Into: []any{&mark.server, &mark.seen, &mark.afterSeq, &mark.throughSeq, &waited, &taken, &before, &after},
+		SQL:  `CALL gapless.drain_next($1, $2, $3, $4, $5, $6, settled => $7)`,
+		Args: []any{rows, s.config.BatchBytes, mark.server, mark.seen, mark.afterSeq, mark.throughSeq, o.settled},
+		Into: []any{&mark.server, &mark.seen, &mark.afterSeq, &mark.throughSeq, &waited, &taken, &before, &after, &settled},
 	}, func(time.Duration) bool { return false })
 	if err != nil {
 		o.noteFailure(ctx, err)
 		return pollInterval
 	}
 	o.noteSuccess(mark, waited)
+	if o.settled = settled; waited != nil {
+		o.foundAt = time.Now()
+	}
 
 	backlog := mark.afterSeq < mark.throughSeq
 	if o.head != 0 && taken > 0 && before != o.head {
@@ -137,6 +156,8 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	o.head = 0
 	if taken > 0 {
 		s.noteAppended()
+	}
+	if backlog {
 		o.due.Notify()
 	}
 	switch {

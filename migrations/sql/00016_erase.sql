@@ -248,15 +248,18 @@ BEGIN
 END $$;
 
 -- drain_next moves one batch into the log. It searches before it takes the append
--- lock, so no publisher waits for the search. waited is the batch's age.
+-- lock, so no publisher waits for the search. waited is the batch's age. Unless
+-- settled is null, the node may sleep until it is notified, as 00020_publish.sql explains.
 CREATE PROCEDURE gapless.drain_next(
   max_rows int, max_bytes int, INOUT server bigint, INOUT seen pg_snapshot, INOUT after_seq bigint, INOUT through_seq bigint,
-  INOUT waited interval DEFAULT NULL, INOUT taken bigint DEFAULT 0, INOUT prev_id bigint DEFAULT 0, INOUT head_id bigint DEFAULT 0)
+  INOUT waited interval DEFAULT NULL, INOUT taken bigint DEFAULT 0, INOUT prev_id bigint DEFAULT 0, INOUT head_id bigint DEFAULT 0,
+  INOUT settled bigint DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
   seqs bigint[];
 BEGIN
   CALL gapless.begin_write();
+  settled := CASE WHEN after_seq >= through_seq THEN gapless.settled_deadline(settled) END;
   IF NOT gapless.watermark_fits(server, seen) THEN
     PERFORM gapless.outbox_adopt();
     SELECT gapless.server_start(), NULL, 0, 0 INTO server, seen, after_seq, through_seq;

@@ -219,6 +219,8 @@ CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
+  -- So many transactions in one batch show that publishers commit faster than drains do.
+  crowd CONSTANT int := 3;
   next_ts bigint;
   batch record;
   repeats int[];
@@ -227,7 +229,8 @@ BEGIN
   SELECT head.head_id, head.next_ts INTO prev_id, next_ts FROM gapless.lock_head() head;
   WITH moved AS (DELETE FROM gapless.outbox WHERE seq = ANY (seqs) AND erase IS NULL RETURNING *)
   SELECT count(*) AS rows, count(key) AS keyed, array_agg(seq) AS seqs, array_agg(published_at) AS times, array_agg(stream) AS streams,
-         array_agg(key) AS keys, array_agg(sender) AS senders, array_agg(data) AS datas, CASE WHEN bool_or(final) THEN array_agg(final) END AS finals
+         array_agg(key) AS keys, array_agg(sender) AS senders, array_agg(data) AS datas, CASE WHEN bool_or(final) THEN array_agg(final) END AS finals,
+         array_agg(xid) AS xids
   INTO batch FROM (SELECT * FROM moved ORDER BY seq) ordered;
   taken := batch.rows;
   IF batch.keyed > 1 THEN
@@ -237,6 +240,9 @@ BEGIN
   END IF;
   IF taken > 0 THEN
     verdicts := gapless.store_rows(prev_id, next_ts, batch.streams, batch.keys, batch.senders, batch.datas, batch.finals, NULL, NULL, repeats);
+  END IF;
+  IF taken >= crowd THEN
+    PERFORM gapless.stay_awake() FROM (SELECT DISTINCT unnest(batch.xids) OFFSET crowd - 1 LIMIT 1) transactions;
   END IF;
   head_id := prev_id + taken - coalesce(cardinality(verdicts), 0);
   IF verdicts IS NOT NULL THEN

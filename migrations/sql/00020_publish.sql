@@ -1,6 +1,56 @@
--- gapless.publish, which may end a stream.
+-- gapless.publish, which may end a stream, and wakes the relays unless they are awake.
+--
+-- Commits that notify take turns across the whole server. So while many transactions
+-- publish, drains keep a deadline a little ahead. Until it passes, every node looks at
+-- the outbox every few milliseconds, and publishers do not notify. Three rules keep
+-- such a publish from waiting for the slow poll:
+--
+-- 1. A drain that sets a deadline after the last has passed notifies. So every node
+--    is awake, and it does not matter if that drain's node freezes or dies.
+-- 2. A publisher that does not notify holds a shared advisory lock until it ends, and
+--    has seen the deadline ahead after it took the lock.
+-- 3. A node sleeps only after it has seen the deadline pass, then found the lock
+--    free, and then looked once more.
 
 -- +goose Up
+
+-- The deadline, in microseconds. A sequence has no row versions to pile up, and no snapshot hides its value.
+CREATE SEQUENCE gapless.awake_until;
+
+CREATE FUNCTION gapless.awake_span() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 20000;
+CREATE FUNCTION gapless.unannounced_lock() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN x'6761706c65737377'::bigint;
+
+-- A deadline that is too far ahead comes from another clock, and counts as passed.
+CREATE FUNCTION gapless.is_ahead(deadline bigint) RETURNS boolean LANGUAGE sql
+RETURN coalesce(int8range(0, gapless.awake_span(), '(]') @> deadline - gapless.micros(clock_timestamp()), false);
+
+-- stay_awake moves the deadline. The caller holds the append lock. Nodes of v0.1.0 know of no deadline.
+CREATE FUNCTION gapless.stay_awake() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  previous CONSTANT bigint := pg_sequence_last_value('gapless.awake_until');
+BEGIN
+  IF gapless.is_ahead(previous) OR gapless.upgrade_finished() AND gapless.may_notify() THEN
+    PERFORM setval('gapless.awake_until', gapless.micros(clock_timestamp()) + gapless.awake_span());
+    IF NOT gapless.is_ahead(previous) AND gapless.may_notify() THEN
+      PERFORM pg_notify('gapless', '');
+    END IF;
+  END IF;
+END $$;
+
+-- settled_deadline returns the deadline if it has passed and all who relied on it have
+-- ended, and otherwise null. known is the caller's previous answer.
+CREATE FUNCTION gapless.settled_deadline(known bigint) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  deadline CONSTANT bigint := coalesce(pg_sequence_last_value('gapless.awake_until'), 0);
+BEGIN
+  IF deadline IN (0, known) THEN
+    RETURN deadline;
+  ELSIF gapless.is_ahead(deadline) OR pg_sequence_last_value('gapless.awake_until') <> deadline THEN
+    RETURN NULL;
+  END IF;
+  RETURN CASE WHEN pg_try_advisory_xact_lock(gapless.unannounced_lock()) THEN deadline END;
+END $$;
 
 CREATE FUNCTION gapless.queue_publish(stream text, data text, key text, sender text, wake boolean, final boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -16,7 +66,17 @@ BEGIN
     PERFORM gapless.require_finished('final');
   END IF;
   INSERT INTO gapless.outbox (stream, key, sender, data, final) VALUES (stream, key, sender, gapless.check_data(data COLLATE "C"), nullif(final, false));
-  IF wake IS NOT FALSE AND gapless.may_notify() THEN
+  IF NOT wake THEN
+    RETURN;
+  END IF;
+  IF gapless.is_ahead(pg_sequence_last_value('gapless.awake_until')) THEN
+    IF pg_try_advisory_xact_lock_shared(gapless.unannounced_lock()) THEN
+      IF gapless.is_ahead(pg_sequence_last_value('gapless.awake_until')) THEN
+        RETURN;
+      END IF;
+    END IF;
+  END IF;
+  IF gapless.may_notify() THEN
     PERFORM pg_notify('gapless', '');
   END IF;
 END $$;
@@ -57,4 +117,6 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
 DROP FUNCTION gapless.publish(varchar, jsonb, text, text, boolean, boolean), gapless.publish(varchar, json, text, text, boolean, boolean),
-  gapless.publish(varchar, text, text, text, boolean, boolean), gapless.queue_publish;
+  gapless.publish(varchar, text, text, text, boolean, boolean), gapless.queue_publish,
+  gapless.settled_deadline, gapless.stay_awake, gapless.is_ahead, gapless.unannounced_lock, gapless.awake_span;
+DROP SEQUENCE gapless.awake_until;
