@@ -10,8 +10,14 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// writeProbeInterval spaces out the probes of a node whose latest append failed.
-const writeProbeInterval = time.Second
+const (
+	// writeProbeInterval spaces out the probes of a node whose latest append failed.
+	writeProbeInterval = time.Second
+	// hopefulRows is the smallest batch that gains from skipping the look-up of its keys.
+	hopefulRows = 16
+	// waryFor is how long keys are looked up first after a row was not stored, since resends come in runs.
+	waryFor = 5 * time.Second
+)
 
 // runAppends keeps one append in flight. There is no timer: an idle node commits
 // at once, and a busy one batches whatever came during the last commit.
@@ -43,6 +49,8 @@ type appender struct {
 
 	// Owned by runAppends.
 	seq int64 // the number of the latest call
+	// verdictAt is when a row was last not stored.
+	verdictAt time.Time
 	// probeRows is set from when an append has failed until a write works.
 	probeRows []*Entry
 }
@@ -85,11 +93,21 @@ func (a *appender) call(ctx context.Context, b *batch) (r appendResult, err erro
 	s := a.store
 	a.seq++
 	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
-		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		Args: slices.Concat([]any{s.node, a.seq}, columns(b.rows), b.conditions()),
+		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+		Args: slices.Concat([]any{s.node, a.seq}, columns(b.rows), b.conditions(), []any{a.hopeful(b)}),
 		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.verdicts},
 	})
+	if len(r.verdicts) > 0 {
+		a.verdictAt = time.Now()
+	}
 	return r, err
+}
+
+// hopeful reports whether to insert the batch before its keys are looked up. That
+// takes a second transaction id, and leaves dead rows behind if a key is taken.
+func (a *appender) hopeful(b *batch) bool {
+	return len(b.rows) >= hopefulRows && time.Since(a.verdictAt) > waryFor &&
+		slices.ContainsFunc(b.rows, func(e *Entry) bool { return e.Key != "" })
 }
 
 // probe inserts rows and rolls them back. A node that is out of service gets no

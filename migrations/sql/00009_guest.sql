@@ -15,6 +15,8 @@ CREATE OR REPLACE VIEW gapless.events AS SELECT id, ts, stream, data, key, sende
 -- begin_write overrides the database's defaults where they would break a promise.
 -- +goose StatementBegin
 CREATE OR REPLACE PROCEDURE gapless.begin_write() LANGUAGE plpgsql AS $$
+DECLARE
+  ignored text; -- an assignment spares the executor that PERFORM would start
 BEGIN
   -- Statements that follow a lock must see what its last holder wrote.
   IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -29,9 +31,9 @@ BEGIN
     PERFORM set_config('transaction_timeout', '0', true);
   END IF;
   -- A relay never cancels a call, so one that it has given up on must not wait for ever.
-  PERFORM set_config('lock_timeout', '10s', true);
+  ignored := set_config('lock_timeout', '10s', true);
   -- A commit that stops waiting for its standby says so only in a warning.
-  PERFORM set_config('client_min_messages', 'warning', true);
+  ignored := set_config('client_min_messages', 'warning', true);
 END $$;
 -- +goose StatementEnd
 

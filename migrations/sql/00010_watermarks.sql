@@ -24,6 +24,8 @@ CREATE FUNCTION gapless.ended_in(snapshot pg_snapshot) RETURNS int8multirange LA
 BEGIN
   IF snapshot IS NULL THEN
     RETURN '{}';
+  ELSIF pg_snapshot_xmin(snapshot) = pg_snapshot_xmax(snapshot) THEN
+    RETURN int8multirange(int8range(0, pg_snapshot_xmax(snapshot)::text::bigint));
   END IF;
   RETURN int8multirange(int8range(0, pg_snapshot_xmax(snapshot)::text::bigint)) - coalesce(
     (SELECT range_agg(int8range(running::text::bigint, running::text::bigint, '[]')) FROM pg_snapshot_xip(snapshot) running), '{}');

@@ -127,22 +127,27 @@ END $$;
 --
 -- The last four arrays may be null. group_ends has, for each row, the last row of the
 -- group with which it is stored or refused. repeats lists the rows that share a key.
+-- Unless look_up is set, a key that a row of the log holds raises unique_violation.
 CREATE FUNCTION gapless.store_rows(
   prev_id bigint, ts bigint, streams text[], keys text[], senders text[], datas text[],
-  finals boolean[], expects bigint[], group_ends int[], repeats int[])
+  finals boolean[], expects bigint[], group_ends int[], repeats int[], look_up boolean)
 RETURNS gapless.verdict[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-  suspects int[];
+  suspects int[] := repeats;
   ended text[];
   verdicts gapless.verdict[];
   ids bigint[];
 BEGIN
-  IF EXISTS (SELECT FROM gapless.erased_streams) THEN
-    PERFORM gapless.free_erased_keys(streams, keys);
+  IF look_up THEN
+    suspects := repeats || (
+      SELECT array_agg(given.n) FROM (SELECT unnest(streams), unnest(keys), generate_series(1, cardinality(keys))) given(stream, key, n),
+      gapless.key_owner(given.stream, given.key) WHERE given.key <> '');
   END IF;
-  SELECT repeats || array_agg(given.n::int), (SELECT array_agg(e.stream) FROM gapless.ended e WHERE e.stream = ANY (streams)) INTO suspects, ended
-  FROM unnest(streams, keys) WITH ORDINALITY given(stream, key, n), gapless.key_owner(given.stream, given.key) WHERE given.key <> '';
+  IF suspects IS NOT NULL THEN
+    PERFORM gapless.free_erased_keys(streams, keys) WHERE EXISTS (SELECT FROM gapless.erased_streams);
+  END IF;
+  SELECT array_agg(e.stream) INTO ended FROM gapless.ended e WHERE e.stream = ANY (streams);
   IF num_nonnulls(suspects, ended, finals, expects) > 0 THEN
     verdicts := gapless.judge_rows(prev_id, ts, streams, keys, senders, datas, finals, expects, group_ends, suspects, ended);
   END IF;
@@ -153,9 +158,11 @@ BEGIN
       ORDER BY place);
   END IF;
 
+  -- In FROM, unnest would first copy each array into a table.
   INSERT INTO gapless.log (id, ts, stream, key, sender, data, final)
   SELECT coalesce(given.id, prev_id + given.n), ts, given.stream, nullif(given.key, ''), nullif(given.sender, ''), given.data, nullif(given.final, false)
-  FROM unnest(streams, keys, senders, datas, finals, ids) WITH ORDINALITY given(stream, key, sender, data, final, id, n)
+  FROM (SELECT unnest(streams), unnest(keys), unnest(senders), unnest(datas), unnest(finals), unnest(ids), generate_series(1, cardinality(streams)))
+    given(stream, key, sender, data, final, id, n)
   WHERE verdicts IS NULL OR given.id IS NOT NULL;
   IF finals IS NOT NULL THEN
     INSERT INTO gapless.ended SELECT given.stream, coalesce(given.id, prev_id + given.n)
@@ -167,49 +174,75 @@ END $$;
 
 -- append_batch is store_rows for a node, which numbers its calls. A call that is
 -- repeated, because its reply was lost, gets the same answer and stores nothing.
+--
+-- If the node hopes that every key is new, the rows are first inserted without a look at
+-- their keys, since the unique index checks them anyway. That needs a batch in which
+-- nothing else is in question: a repeated key outranks every other verdict.
 CREATE FUNCTION gapless.append_batch(
   writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
-  finals boolean[], expects bigint[], group_ends int[], repeats int[],
+  finals boolean[], expects bigint[], group_ends int[], repeats int[], hopeful boolean DEFAULT false,
   OUT prev_id bigint, OUT prev_ts bigint, OUT ts bigint, OUT verdicts jsonb)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
+  head CONSTANT record := gapless.lock_head();
   receipt gapless.receipts;
+  stored boolean := false;
 BEGIN
-  SELECT * INTO prev_id, prev_ts, ts FROM gapless.lock_head();
-
-  SELECT * INTO receipt FROM gapless.receipts r WHERE r.writer = writer AND r.seq >= seq ORDER BY r.seq LIMIT 1;
+  -- Looking from the newest down keeps this from walking over receipts that are already dead.
+  SELECT * INTO receipt FROM gapless.receipts r WHERE r.writer = writer ORDER BY r.seq DESC LIMIT 1;
   IF receipt.seq = seq THEN
     SELECT receipt.prev_id, receipt.prev_ts, receipt.ts, receipt.verdicts INTO prev_id, prev_ts, ts, verdicts;
     RETURN;
   ELSIF receipt.seq > seq THEN
     RAISE 'this append was delayed on its way, and its relay has moved on';
   END IF;
+  prev_id := head.head_id;
+  prev_ts := head.head_ts;
+  ts := head.next_ts;
 
-  verdicts := to_jsonb(gapless.store_rows(prev_id, ts, streams, keys, senders, datas, finals, expects, group_ends, repeats));
+  IF hopeful AND num_nonnulls(finals, expects, repeats) = 0 THEN
+    IF (SELECT max(r.ts) FROM gapless.removed_keys r WHERE r.ts > gapless.key_cutoff()) IS NULL THEN
+      BEGIN
+        stored := gapless.store_rows(prev_id, ts, streams, keys, senders, datas, NULL, NULL, group_ends, NULL, false) IS NULL;
+        IF NOT stored THEN
+          RAISE unique_violation; -- a stream has ended, and its row may yet be a duplicate
+        END IF;
+      EXCEPTION WHEN unique_violation THEN
+        NULL;
+      END;
+    END IF;
+  END IF;
+  IF NOT stored THEN
+    verdicts := to_jsonb(gapless.store_rows(prev_id, ts, streams, keys, senders, datas, finals, expects, group_ends, repeats, '' <> ANY (keys)));
+  END IF;
 
-  -- Looking from the newest down keeps this from walking over receipts that are already dead.
-  DELETE FROM gapless.receipts r WHERE r.writer = writer
-  AND r.seq = (SELECT last.seq FROM gapless.receipts last WHERE last.writer = writer ORDER BY last.seq DESC LIMIT 1);
-  IF NOT FOUND THEN
+  -- A call that stored nothing leaves a receipt too, or a delayed copy of it could store what was refused.
+  IF receipt.seq IS NOT NULL THEN
+    UPDATE gapless.receipts r SET seq = seq, prev_id = prev_id, prev_ts = prev_ts, ts = ts, verdicts = verdicts WHERE r.writer = writer AND r.seq = receipt.seq;
+  ELSE
     -- A relay's first append clears away those of relays that are long gone.
     DELETE FROM gapless.receipts r WHERE r.ts < gapless.micros(now() - interval '1 day');
+    INSERT INTO gapless.receipts VALUES (writer, seq, prev_id, prev_ts, ts, verdicts);
   END IF;
-  -- A call that stored nothing leaves one too, or a delayed copy of it could store what was refused.
-  INSERT INTO gapless.receipts VALUES (writer, seq, prev_id, prev_ts, ts, verdicts);
 END $$;
 
 -- append_events commits before it answers, so the lock is never held while the server waits for a node.
 CREATE PROCEDURE gapless.append_events(
   writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
-  finals boolean[] DEFAULT NULL, expects bigint[] DEFAULT NULL, group_ends int[] DEFAULT NULL, repeats int[] DEFAULT NULL,
+  finals boolean[] DEFAULT NULL, expects bigint[] DEFAULT NULL, group_ends int[] DEFAULT NULL, repeats int[] DEFAULT NULL, hopeful boolean DEFAULT false,
   INOUT prev_id bigint DEFAULT NULL, INOUT prev_ts bigint DEFAULT NULL, INOUT ts bigint DEFAULT NULL, INOUT verdicts jsonb DEFAULT NULL)
 LANGUAGE plpgsql AS $$
+DECLARE
+  answer record;
 BEGIN
   CALL gapless.begin_write();
-  SELECT * INTO prev_id, prev_ts, ts, verdicts
-  FROM gapless.append_batch(writer, seq, streams, keys, senders, datas, finals, expects, group_ends, repeats);
+  answer := gapless.append_batch(writer, seq, streams, keys, senders, datas, finals, expects, group_ends, repeats, hopeful);
+  prev_id := answer.prev_id;
+  prev_ts := answer.prev_ts;
+  ts := answer.ts;
+  verdicts := answer.verdicts;
   COMMIT;
 END $$;
 
@@ -239,7 +272,7 @@ BEGIN
       WHERE key IS NOT NULL GROUP BY stream, key HAVING count(*) > 1) repeated(n);
   END IF;
   IF taken > 0 THEN
-    verdicts := gapless.store_rows(prev_id, next_ts, batch.streams, batch.keys, batch.senders, batch.datas, batch.finals, NULL, NULL, repeats);
+    verdicts := gapless.store_rows(prev_id, next_ts, batch.streams, batch.keys, batch.senders, batch.datas, batch.finals, NULL, NULL, repeats, batch.keyed > 0);
   END IF;
   IF taken >= crowd THEN
     PERFORM gapless.stay_awake() FROM (SELECT DISTINCT unnest(batch.xids) OFFSET crowd - 1 LIMIT 1) transactions;
