@@ -101,11 +101,7 @@ func (o *outbox) run(ctx context.Context) {
 		if pause := o.drain(ctx); pause > 0 && !notify.Sleep(ctx, pause) {
 			return
 		}
-		if o.settled == nil || o.foundAt.After(began) {
-			timer.Reset(min(max(time.Since(o.foundAt)/4, shortestLook), longestLook))
-		} else {
-			timer.Reset(pollInterval - time.Since(began))
-		}
+		timer.Reset(o.untilNextLook(began))
 		select {
 		case <-o.due:
 		case <-timer.C:
@@ -113,6 +109,14 @@ func (o *outbox) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// untilNextLook returns how long to wait for a notification, after the drain that began at the given time.
+func (o *outbox) untilNextLook(began time.Time) time.Duration {
+	if o.settled == nil || o.foundAt.After(began) {
+		return min(max(time.Since(o.foundAt)/4, shortestLook), longestLook)
+	}
+	return pollInterval - time.Since(began)
 }
 
 // drain moves one batch, and returns how long to leave the append lock to others.

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func keyedEntries(prefix string) (entries []Entry) {
+	for i := range hopefulRows {
+		entries = append(entries, entry(fmt.Sprint(prefix, i), "1"))
+	}
+	return entries
+}
+
+func TestAHopefulAppendLooksUpNoKey(t *testing.T) {
+	d := newDatabase(t)
+	const scans = `SELECT pg_stat_get_xact_numscans('gapless.log_by_key'::regclass)`
+	d.exec(`BEGIN`)
+	d.exec(`SELECT gapless.append_batch(1, 1, '{a,a}', '{1,2}', '{"",""}', '{1,1}', NULL, NULL, NULL, NULL, hopeful => true)`)
+	equal(t, "look-ups with hope", d.text(scans), "0")
+	d.exec(`SELECT gapless.append_batch(1, 2, '{a,a}', '{3,4}', '{"",""}', '{1,1}', NULL, NULL, NULL, NULL, hopeful => false)`)
+	equal(t, "look-ups without", d.text(scans), "2")
+}
+
+func TestAHopefulAppendStillJudgesEveryKey(t *testing.T) {
+	for name, c := range map[string]struct{ before, want string }{
+		"a duplicate":           {`SELECT gapless.publish('b', '1', 'k')`, "1d"},
+		"other data":            {`SELECT gapless.publish('b', '2', 'k')`, "key_conflict"},
+		"a removed event":       {`SELECT gapless.publish('b', '1', 'k'), gapless.erase(id => 1)`, "1d"},
+		"an ended stream":       {`SELECT gapless.publish('b', '1', final => true)`, "stream_ended"},
+		"a resend after an end": {`SELECT gapless.publish('b', '1', 'k'), gapless.publish('b', '2', final => true)`, "1d"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDatabase(t)
+			d.exec(c.before)
+			d.drain()
+			n := d.start(Config{})
+			answers := send(n.NewPublisher(), keyedEntries("new"), []Entry{{Stream: "b", Key: "k", Data: []byte("1")}})
+			equal(t, "the others", (<-answers).String(), d.text(`SELECT string_agg(id::text, ',' ORDER BY id) FROM gapless.log WHERE stream = 'a'`))
+			equal(t, "the row in question", (<-answers).String(), c.want)
+			equal(t, "holes", d.text(`SELECT min(id) - 1 - (SELECT max(id) FROM gapless.log WHERE stream = 'b') FROM gapless.log WHERE stream = 'a'`), "0")
+		})
+	}
+}
+
+func TestANodeStopsHopingOnceAKeyWasTaken(t *testing.T) {
+	d := newDatabase(t)
+	a := appender{store: d.open(Config{})}
+	var got answer
+	appends := []Append{{Entries: keyedEntries("k"), Done: func(r []Receipt, err error) { got = answer{r, err} }}}
+	must(t, a.commit(t.Context(), appends))
+	equal(t, "hopeful after new keys", a.hopeful(newBatch(appends)), true)
+	equal(t, "a verdict after new keys", a.verdictAt.IsZero(), true)
+	must(t, a.commit(t.Context(), appends))
+	equal(t, "duplicates", strings.Count(got.String(), "d"), hopefulRows)
+	a.verdictAt = a.verdictAt.Add(patience) // however slow this test is
+	equal(t, "hopeful after a resend", a.hopeful(newBatch(appends)), false)
+}
