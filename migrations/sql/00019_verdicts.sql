@@ -147,7 +147,9 @@ BEGIN
   IF suspects IS NOT NULL THEN
     PERFORM gapless.free_erased_keys(streams, keys) WHERE EXISTS (SELECT FROM gapless.erased_streams);
   END IF;
-  SELECT array_agg(e.stream) INTO ended FROM gapless.ended e WHERE e.stream = ANY (streams);
+  IF gapless.reached('final') > 0 THEN
+    SELECT array_agg(e.stream) INTO ended FROM gapless.ended e WHERE e.stream = ANY (streams);
+  END IF;
   IF num_nonnulls(suspects, ended, finals, expects) > 0 THEN
     verdicts := gapless.judge_rows(prev_id, ts, streams, keys, senders, datas, finals, expects, group_ends, suspects, ended);
   END IF;
