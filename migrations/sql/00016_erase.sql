@@ -235,7 +235,17 @@ DECLARE
   erases_at_once CONSTANT int := 16;
   first_publish bigint;
   erases bigint[];
+  moved record;
 BEGIN
+  PERFORM FROM gapless.outbox WHERE seq = ANY (seqs) AND erase;
+  IF NOT FOUND THEN
+    moved := gapless.outbox_move(seqs);
+    through_seq := seqs[cardinality(seqs)];
+    taken := moved.taken;
+    prev_id := moved.prev_id;
+    head_id := moved.head_id;
+    RETURN;
+  END IF;
   SELECT min(seq) FILTER (WHERE erase IS NULL), array_agg(seq ORDER BY seq) FILTER (WHERE erase) INTO first_publish, erases
   FROM gapless.outbox WHERE seq = ANY (seqs);
   IF erases IS NULL OR first_publish < erases[1] THEN

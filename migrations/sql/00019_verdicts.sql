@@ -251,17 +251,16 @@ END $$;
 -- outbox_move takes those of the given publishes that are still there. Each goes to
 -- the log, is a duplicate, or is rejected. It returns the head before and after.
 CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id bigint, OUT head_id bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
   -- So many transactions in one batch show that publishers commit faster than drains do.
   crowd CONSTANT int := 3;
-  next_ts bigint;
+  head CONSTANT record := gapless.lock_head();
   batch record;
   repeats int[];
   verdicts gapless.verdict[];
 BEGIN
-  SELECT head.head_id, head.next_ts INTO prev_id, next_ts FROM gapless.lock_head() head;
+  prev_id := head.head_id;
   WITH moved AS (DELETE FROM gapless.outbox WHERE seq = ANY (seqs) AND erase IS NULL RETURNING *)
   SELECT count(*) AS rows, count(key) AS keyed, array_agg(seq) AS seqs, array_agg(published_at) AS times, array_agg(stream) AS streams,
          array_agg(key) AS keys, array_agg(sender) AS senders, array_agg(data) AS datas, CASE WHEN bool_or(final) THEN array_agg(final) END AS finals,
@@ -274,7 +273,7 @@ BEGIN
       WHERE key IS NOT NULL GROUP BY stream, key HAVING count(*) > 1) repeated(n);
   END IF;
   IF taken > 0 THEN
-    verdicts := gapless.store_rows(prev_id, next_ts, batch.streams, batch.keys, batch.senders, batch.datas, batch.finals, NULL, NULL, repeats, batch.keyed > 0);
+    verdicts := gapless.store_rows(prev_id, head.next_ts, batch.streams, batch.keys, batch.senders, batch.datas, batch.finals, NULL, NULL, repeats, batch.keyed > 0);
   END IF;
   IF taken >= crowd THEN
     PERFORM gapless.stay_awake() FROM (SELECT DISTINCT unnest(batch.xids) OFFSET crowd - 1 LIMIT 1) transactions;
