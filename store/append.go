@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/pgpool"
@@ -38,6 +39,7 @@ func (s *Store) runAppends(ctx context.Context) {
 			recheck.Reset(writeProbeInterval)
 		}
 	}
+	a.answering.Wait()
 	failAll(s.appends.close(), errUnavailable)
 }
 
@@ -46,6 +48,8 @@ func (s *Store) runAppends(ctx context.Context) {
 // its calls, and the database answers a repeated one from its row in gapless.receipts.
 type appender struct {
 	store *Store
+	// answering runs the answers to one batch while the next commits. It is awaited before any later answer.
+	answering sync.WaitGroup
 
 	// Owned by runAppends.
 	seq int64 // the number of the latest call
@@ -59,12 +63,14 @@ type appender struct {
 func (a *appender) commit(ctx context.Context, appends []Append) error {
 	s, began, b := a.store, time.Now(), newBatch(appends)
 	var r appendResult
+	var err error
 	if len(b.rows) > 0 {
-		var err error
-		if r, err = a.call(ctx, b); err != nil {
-			a.noteWrite(b.rows, err)
-			return err
-		}
+		r, err = a.call(ctx, b)
+	}
+	a.answering.Wait()
+	if err != nil {
+		a.noteWrite(b.rows, err)
+		return err
 	}
 	events, answers := b.settle(r)
 	if len(events) > 0 { // a call that stored nothing does not show that the log has room
@@ -75,8 +81,15 @@ func (a *appender) commit(ctx context.Context, appends []Append) error {
 		s.follower.offer(r.prev, events)
 		s.hintDue.Notify()
 	}
-	for i, answer := range answers {
-		appends[i].Done(answer.receipts, answer.err)
+	answerAll := func() {
+		for i, answer := range answers {
+			appends[i].Done(answer.receipts, answer.err)
+		}
+	}
+	if len(s.appends.due) > 0 { // the next batch need not wait
+		a.answering.Go(answerAll)
+	} else {
+		answerAll()
 	}
 	return nil
 }

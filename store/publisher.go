@@ -80,6 +80,7 @@ type appendQueue struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	ready  []*Publisher // those with appends waiting, in the order of their turns
+	count  int          // of those appends
 	closed bool
 }
 
@@ -94,7 +95,7 @@ func (q *appendQueue) add(p *Publisher, appends []Append) bool {
 	if len(p.waiting) == 0 {
 		q.ready = append(q.ready, p)
 	}
-	p.waiting = append(p.waiting, appends...)
+	p.waiting, q.count = append(p.waiting, appends...), q.count+len(appends)
 	q.due.Notify()
 	return true
 }
@@ -104,6 +105,8 @@ func (q *appendQueue) add(p *Publisher, appends []Append) bool {
 func (q *appendQueue) take(maxBytes int) (batch []Append, owners []*Publisher) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	most := min(q.count, batchRows)
+	batch, owners = make([]Append, 0, most), make([]*Publisher, 0, most)
 	for rows, bytes := 0, 0; len(q.ready) > 0; {
 		p := q.ready[0]
 		next := p.waiting[0]
@@ -121,6 +124,7 @@ func (q *appendQueue) take(maxBytes int) (batch []Append, owners []*Publisher) {
 			p.waiting = nil
 		}
 	}
+	q.count -= len(batch)
 	return batch, owners
 }
 
@@ -133,7 +137,7 @@ func (q *appendQueue) abandon(owners []*Publisher) (waiting []Append) {
 		waiting = append(waiting, p.waiting...)
 		p.waiting, p.failed = nil, true
 	}
-	q.ready = nil
+	q.ready, q.count = nil, 0
 	return waiting
 }
 
