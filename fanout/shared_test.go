@@ -170,3 +170,16 @@ func TestASharedReadDoesNotHideARewind(t *testing.T) {
 	equal(t, "frames", got, "SUBSCRIBED(3)")
 	equal(t, "the connection's end", c.ended, ErrRewound)
 }
+
+func TestASharedReadIsNotUsedIfTheNodeMayHaveMissedAnErase(t *testing.T) {
+	r := farBack(t, "xabab")
+	r.log.duringRead = func() {
+		r.erase("b", 3)
+		r.commit("x", 10)
+		r.expire("x", 7) // so that retention overtakes the node
+		r.feed()
+	}
+	c := r.open()
+	c.subscribeTogether(resumes(at(1), at(1)))
+	c.expectEach("SUBSCRIBED(1) 2 4 SYNCED(7)", "SUBSCRIBED(1) 5 ERASED(6) SYNCED(7)")
+}
