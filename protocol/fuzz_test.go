@@ -27,6 +27,16 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add(`[{"type":"EVENT","sub":1,"id":1,"ts":0,"stream":"a","data":0,"final":true},{"type":"PUBLISH","ref":1,"stream":"a","data":1,"expect":null,"expect":2}]`)
 	f.Add(`[{"type":"SUBSCRIBE","sub":1,"streams":["a.*"],"allowed":true},{"type":"HISTORY","ref":1,"streams":["*"],"allowed":null}]`)
 	f.Add(`[{"type":"ACCESS","sub":1,"id":0,"ts":0,"added":["a","\"b"],"removed":[],"reset":true},{"type":"ACCESS","sub":1,"id":3,"removed":["a.*"]}]`)
+	f.Add(`[{"type":"JOIN","ref":1,"stream":"a","session":"s","member":"m","data":{"x":1}},{"type":"LEAVE","ref":2,"stream":"a","session":"s"}]`)
+	f.Add(`[{"type":"MEMBERS","ref":1,"stream":"a","after_member":"m","limit":2},
+		{"type":"ROSTER","ref":1,"members":[{"member":"n","data":null,"since":5}],"count":2,"more":true,"id":3,"ts":5}]`)
+	f.Add(`[{"type":"CONSUME","sub":1,"name":"c","streams":["a.*"],"after":1,"after_ts":2,"partitions":256,"max_attempts":3},
+		{"type":"CONSUMING","sub":1,"partitions":1},{"type":"ALIVE","sub":1},{"type":"STOP","ref":1,"sub":1}]`)
+	f.Add(`[{"type":"ASSIGNED","sub":1,"partition":0,"receipt":"r."},{"type":"REVOKE","sub":1,"partition":255,"lost":true},
+		{"type":"JOB","sub":1,"partition":0,"attempt":2,"id":1,"ts":1,"stream":"a","data":[],"from":"m"}]`)
+	f.Add(`[{"type":"ACK","sub":1,"partition":0,"receipt":"r.","id":1},{"type":"RELEASE","sub":1,"partition":0,"receipt":"r."},
+		{"type":"NACK","sub":1,"partition":0,"receipt":"r.","id":2,"message":"\u0000"}]`)
+	f.Add(`{"type":"BEHIND","streams":["a"],"ts":7,"since":3}`)
 	f.Add(`{"type":"\u00","\":}`)
 	f.Fuzz(func(t *testing.T, message string) {
 		frames := decodeAll(message)
@@ -60,7 +70,7 @@ func wantSameFields(t *testing.T, frame protocol.Frame, original json.RawMessage
 	given, _ := fieldsOf(original)
 	for name, got := range written {
 		// These hold objects, which are written with their defaults filled in.
-		objects := name == "limits" || name == "events" || name == "erased" || name == "list"
+		objects := name == "limits" || name == "events" || name == "erased" || name == "list" || name == "members"
 		if want := given[name]; want != nil && !objects && !sameValue(got, want) {
 			t.Errorf("%s is %v, want %v", name, got, want)
 		}
