@@ -24,7 +24,7 @@ interface Consumer {
   oldest_waiting_seconds: number;
   parked: number;
   expired: boolean;
-  blocked: { partition: number; seconds: number; pid: number }[];
+  blocked: { partition: number; seconds: number; pid: number | null }[];
 }
 
 interface Parked extends TextEvent {
@@ -36,11 +36,8 @@ interface Parked extends TextEvent {
 function stateOf({ expired, blocked: [held], workers, oldest_waiting_seconds }: Consumer): [string, string, string] {
   if (expired) return ["bad", "expired", "Retention removed an event that it had not handled. Reset it."];
   if (held) {
-    return [
-      "bad",
-      "blocked",
-      `Postgres process ${held.pid} has held partition ${held.partition} for ${duration(held.seconds)}.`,
-    ];
+    const holder = held.pid === null ? "A prepared transaction" : `Postgres process ${held.pid}`;
+    return ["bad", "blocked", `${holder} has held partition ${held.partition} for ${duration(held.seconds)}.`];
   }
   if (workers === 0) return ["warn", "no workers", ""];
   return oldest_waiting_seconds >= BEHIND_SECONDS ? ["warn", "behind", ""] : ["good", "keeping up", ""];
@@ -91,8 +88,9 @@ export class ConsumersView {
   async #load(route: Route): Promise<void> {
     const consumers: Consumer[] = [];
     let failure = "";
+    let more = true;
     try {
-      for (let pages = 0, after = "", more = true; more && pages < LOAD_PAGES; pages++) {
+      for (let pages = 0, after = ""; more && pages < LOAD_PAGES; pages++) {
         const page = await get<{ consumers: Consumer[]; more: boolean; next: string }>("v1/consumers", { after });
         consumers.push(...page.consumers);
         ({ more, next: after } = page);
@@ -103,7 +101,8 @@ export class ConsumersView {
     if (route !== this.#route) return;
     redraw(byId("consumer-rows"), consumers.map(consumerRow));
     const none = "There are no consumers, or none on which the token has the right “consume”.";
-    report("consumers-note", failure || (consumers.length > 0 ? "" : none), failure && "failed");
+    const cut = `Only the first ${number(consumers.length)} by name are shown. For all, run “gapless consumers list”.`;
+    report("consumers-note", failure || (more ? cut : consumers.length > 0 ? "" : none), failure && "failed");
   }
 
   async #loadParked(route: Route, start: number | undefined): Promise<void> {

@@ -28,7 +28,7 @@ function microsOf(text: string): number {
 
 /** Reads what a person types or pastes. A time with no zone is in the browser's. */
 export function parsePlace(typed: string): Place {
-  const text = typed.trim();
+  const text = typed.trim().replace(/\s+/g, " ");
   const [, id] = ID.exec(text.replace(/,(?=\d{3}\b)/g, "")) ?? [];
   if (id) return Number(id);
   const ts = microsOf(text);

@@ -16,6 +16,7 @@ export const eventHref = ({ stream, id }: { stream: string; id: number }) =>
   hrefOf({ follow: stream, event: id > 0 ? `${id}` : undefined });
 
 export function patternsIn(text = ""): string[] {
-  const patterns = new Set(text.split(/[\s,]+/).filter(Boolean));
+  // \s would also split at U+FEFF, which a name may hold.
+  const patterns = new Set(text.split(/[\p{White_Space},]+/u).filter(Boolean));
   return patterns.size > 0 ? [...patterns] : ["*"];
 }

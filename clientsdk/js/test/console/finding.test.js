@@ -95,6 +95,7 @@ test("a jump takes an id or a time as people write them, and shows dates and who
     `${ts}`,
     `${utc}Z`,
     `${exactly(tokyoTime(ts))}+09`,
+    exactly(tokyoTime(ts)).replace(" ", "\u00a0 "),
     exactly(tokyoTime(ts).slice(11)),
   ]) {
     await enter(page, "#place", place);
