@@ -11,8 +11,12 @@ import (
 	"github.com/gapless-relay/gapless/protocol"
 )
 
-// messageBytes bounds a message of more than one frame.
-const messageBytes = 64 << 10
+const (
+	// messageBytes bounds a message of more than one frame.
+	messageBytes = 64 << 10
+	// shortBytes bounds the answers that share a system call with deliveries.
+	shortBytes = 512
+)
 
 // A replyQueue holds a connection's answers until the writer takes them, and limits
 // the requests that the connection has in flight.
@@ -215,6 +219,21 @@ func (q *replyQueue) writeWaiting(write func([]byte) error) error {
 		q.due.Notify()
 	}
 	return nil
+}
+
+// takeShort returns the text of the waiting answers, if they are one short message, and counts it as written.
+func (q *replyQueue) takeShort() []byte {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.messages) != 1 || q.messages[0].sealed || len(q.messages[0].text) > shortBytes {
+		return nil
+	}
+	m := q.messages[0]
+	q.messages = slices.Delete(q.messages, 0, 1)
+	q.account.Add(memory.Answers, -cap(m.text))
+	q.count, q.bytes = q.count-m.frames, q.bytes-(len(m.text)-headerBytes)
+	q.changed.Broadcast()
+	return m.text
 }
 
 // discard drops the waiting answers of a connection that is about to close.

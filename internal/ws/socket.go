@@ -96,6 +96,9 @@ type socket struct {
 	closeReply atomic.Pointer[[]byte]
 	// due wakes the writer, for anything but deliveries.
 	due notify.Signal
+
+	// held is a short frame that goes out with the next one. It is owned by the writer.
+	held []byte
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -123,6 +126,35 @@ func (s *socket) writeFrame(op byte, frame []byte, rest ...[]byte) error {
 	for _, piece := range rest {
 		size += len(piece)
 	}
+	frame = withHeader(op, size, frame)
+	if held := s.held; held != nil && len(frame)+len(held) <= cap(frame) {
+		frame, s.held = slices.Insert(frame, 0, held...), nil
+	}
+	err := s.flush()
+	if err == nil {
+		err = s.write(frame)
+	}
+	for i := 0; i < len(rest) && err == nil; i++ {
+		err = s.write(rest[i])
+	}
+	return err
+}
+
+// hold keeps a frame back until the next [socket.writeFrame] or [socket.flush]. A system
+// call is most of what a short frame costs, and two share one if the second's buffer has room.
+func (s *socket) hold(op byte, frame []byte) { s.held = withHeader(op, len(frame)-headerBytes, frame) }
+
+func (s *socket) flush() error {
+	held := s.held
+	if held == nil {
+		return nil
+	}
+	s.held = nil
+	return s.write(held)
+}
+
+// withHeader puts the header for a payload of this size in the room before it, and returns the frame from there.
+func withHeader(op byte, size int, frame []byte) []byte {
 	var header []byte
 	switch {
 	case size < 126:
@@ -134,11 +166,7 @@ func (s *socket) writeFrame(op byte, frame []byte, rest ...[]byte) error {
 	}
 	frame = frame[headerBytes-len(header):]
 	copy(frame, header)
-	err := s.write(frame)
-	for i := 0; i < len(rest) && err == nil; i++ {
-		err = s.write(rest[i])
-	}
-	return err
+	return frame
 }
 
 func (s *socket) queuePing() { s.queueControl(&s.ping, nil) }

@@ -17,7 +17,7 @@ func (c *conn) write() error {
 		var err error
 		select {
 		case <-c.socket.due:
-			err = cmp.Or(c.socket.writeControl(), c.replies.writeWaiting(c.writeMessage))
+			err = cmp.Or(c.socket.writeControl(), c.writeAnswers())
 		case <-c.session.Ready():
 			err = c.writeDeliveries(c.session.NextBatch)
 		case <-c.session.Workers().Ready():
@@ -30,21 +30,37 @@ func (c *conn) write() error {
 	return c.writeClosing()
 }
 
-// writeMessage sends text that is laid out as in a [message], as one JSON array.
+// writeAnswers takes along the deliveries that are ready too.
+func (c *conn) writeAnswers() error {
+	select {
+	case <-c.session.Ready():
+		return c.writeDeliveries(c.session.NextBatch)
+	default:
+		return c.replies.writeWaiting(c.writeMessage)
+	}
+}
+
+// writeMessage sends text that is laid out as in a [message].
 func (c *conn) writeMessage(message []byte) error {
+	return c.socket.writeFrame(opText, asArray(message))
+}
+
+func asArray(message []byte) []byte {
 	message[headerBytes] = '['
-	return c.socket.writeFrame(opText, append(message, ']'))
+	return append(message, ']')
 }
 
 func (c *conn) writeDeliveries(next func(context.Context) (session.Batch, error)) error {
 	// WELCOME must not be overtaken by the frames of a SUBSCRIBE sent with HELLO.
-	if err := c.replies.writeWaiting(c.writeMessage); err != nil {
+	if answers := c.replies.takeShort(); answers != nil {
+		c.socket.hold(opText, asArray(answers))
+	} else if err := c.replies.writeWaiting(c.writeMessage); err != nil {
 		return err
 	}
 	batch, err := next(c.ctx)
 	if err != nil {
 		c.close(closeReasonFor(err), closeGrace)
-		return nil
+		return c.socket.flush()
 	}
 	message := encodeBatch(&batch)
 	if err := batch.Write(func() error {
@@ -54,7 +70,7 @@ func (c *conn) writeDeliveries(next func(context.Context) (session.Batch, error)
 		} else if len(message) > headerBytes {
 			return c.writeMessage(message)
 		}
-		return nil
+		return c.socket.flush()
 	}); err != nil {
 		return err
 	}
