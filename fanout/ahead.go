@@ -61,6 +61,19 @@ func (c *Conn) readAheadOf(p *page, q protocol.Query) {
 	})
 }
 
+// likelyToFit returns how many events like these a page should ask for. Too few cost more
+// queries, and too many make the log read them twice. One large event among many says nothing.
+func likelyToFit(events []protocol.Event, maxBytes int) int {
+	largest := 0
+	for _, e := range events {
+		largest = max(largest, e.Size()+len(e.Stream)+len(e.From))
+	}
+	if fit := maxBytes / (largest + largest/32); 4*fit > 3*len(events) {
+		return min(fit, 2*protocol.MaxPageEvents)
+	}
+	return protocol.MaxPageEvents
+}
+
 // takeAheadLocked returns the read ahead if it is this page's, and otherwise drops it.
 // The page must already watch for erases, and have taken the hub's lock since: then
 // each erase has either dropped the read, or will be seen by the page.

@@ -1,9 +1,11 @@
 package fanout
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/gapless-relay/gapless/internal/memory"
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 // readingAhead returns a client that holds the page 1..7 of 30 events, and has read 8..14 ahead.
@@ -62,4 +64,14 @@ func TestWhatWasReadAheadIsGivenBack(t *testing.T) {
 		drop(c)
 		equal(t, "bytes of replays after "+name, r.hub.budget.Used(memory.Replays), 0)
 	}
+}
+
+func TestAPageAsksForAsManyEventsAsAreLikelyToFit(t *testing.T) {
+	sized := func(n, bytes int) []protocol.Event {
+		return slices.Repeat([]protocol.Event{{Stream: "a", Data: data(bytes)}}, n)
+	}
+	equal(t, "tiny events", likelyToFit(sized(1000, 10), pageBytes), 2*protocol.MaxPageEvents)
+	equal(t, "large events", likelyToFit(sized(51, 10_000), pageBytes), 50)
+	equal(t, "one large event among many", likelyToFit(append(sized(900, 10), sized(1, 100_000)...), pageBytes), protocol.MaxPageEvents)
+	equal(t, "an event larger than a page", likelyToFit(sized(1, 2*pageBytes), pageBytes), protocol.MaxPageEvents)
 }

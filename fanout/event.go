@@ -38,11 +38,15 @@ const (
 
 func encodeAll(events []protocol.Event) []*Event {
 	encoded := make([]*Event, len(events))
+	var stream string
 	for i, e := range events {
+		if e.Stream != stream {
+			stream = strings.Clone(e.Stream)
+		}
 		// Each event has its own allocations. Otherwise one that stays in a slow
 		// client's queue would keep its whole page from being collected.
 		json := make([]byte, 0, e.Size())
-		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: strings.Clone(e.Stream), final: e.Final}
+		encoded[i] = &Event{Cursor: e.Cursor(), JSON: e.AppendJSON(json), stream: stream, final: e.Final}
 	}
 	return encoded
 }

@@ -233,7 +233,7 @@ func (p *page) read(ctx context.Context, ahead *readAhead, head protocol.Cursor,
 	if err == nil {
 		if read.More && len(read.Events) > 0 { // otherwise there is nothing to do meanwhile
 			next := q
-			next.After = new(read.Next)
+			next.After, next.Limit = new(read.Next), likelyToFit(read.Events, q.MaxBytes)
 			c.readAheadOf(p, next)
 		}
 		p.maxBytes = math.MaxInt // the log has bounded it, and the next read starts where this one ends

@@ -60,7 +60,7 @@ type Query struct {
 	Before *int64
 	// Reverse reads from the newest event back.
 	Reverse bool
-	// Limit bounds the page, from 1 to [MaxPageEvents]. Zero means 100.
+	// Limit bounds the page. Zero means 100. A client may ask for up to [MaxPageEvents], and a replay for twice that.
 	Limit int
 	// MaxBytes bounds a page of more than one event. Zero means 256 KiB.
 	MaxBytes int

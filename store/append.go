@@ -29,7 +29,7 @@ func (s *Store) runAppends(ctx context.Context) {
 	for s.appends.due.Wait(ctx) {
 		batch, owners := s.appends.take(s.config.BatchBytes)
 		if len(batch) > 0 {
-			if err := a.commit(ctx, batch); err != nil {
+			if err := a.commit(ctx, batch, isCrowd(owners)); err != nil {
 				failAll(append(batch, s.appends.abandon(owners)...), unavailable(err))
 			}
 		} else if a.probeRows != nil {
@@ -60,7 +60,7 @@ type appender struct {
 }
 
 // commit stores and answers the appends. On an error it has answered nothing.
-func (a *appender) commit(ctx context.Context, appends []Append) error {
+func (a *appender) commit(ctx context.Context, appends []Append, crowd bool) error {
 	s, began, b := a.store, time.Now(), newBatch(appends)
 	var r appendResult
 	var err error
@@ -78,8 +78,12 @@ func (a *appender) commit(ctx context.Context, appends []Append) error {
 		if s.config.OnCommit != nil {
 			s.config.OnCommit(len(events), time.Since(began))
 		}
-		s.follower.offer(r.prev, events)
 		s.hintDue.Notify()
+		if crowd {
+			s.follower.handOver(r.prev, events)
+		} else {
+			s.follower.offer(r.prev, events)
+		}
 	}
 	answerAll := func() {
 		for i, answer := range answers {

@@ -21,6 +21,8 @@ const (
 	surveyInterval = pollInterval / 2
 	// ownBatches bounds the appends that wait for the follower. It reads any more back.
 	ownBatches = 8
+	// handOverWait bounds how long the answers to a crowd's publishes wait for their events to be routed.
+	handOverWait = 10 * time.Millisecond
 )
 
 var everything, _ = protocol.ParsePatterns("*")
@@ -41,7 +43,9 @@ type follower struct {
 	// Set by newFollower.
 	store *Store
 	own   chan ownBatch
-	due   notify.Signal
+	// idle has no buffer, so it takes a batch only while the follower has nothing else to do.
+	idle chan ownBatch
+	due  notify.Signal
 	// stopped is closed when there will be no more polls.
 	stopped chan struct{}
 
@@ -73,11 +77,14 @@ type follower struct {
 type ownBatch struct {
 	prev   protocol.Cursor
 	events []protocol.Event
+	// routed, unless nil, is closed when the follower is done with the batch.
+	routed chan struct{}
 }
 
 func newFollower(s *Store) *follower {
 	return &follower{
-		store: s, own: make(chan ownBatch, ownBatches), due: notify.New(), stopped: make(chan struct{}), polled: make(chan struct{}),
+		store: s, own: make(chan ownBatch, ownBatches), idle: make(chan ownBatch),
+		due: notify.New(), stopped: make(chan struct{}), polled: make(chan struct{}),
 	}
 }
 
@@ -135,9 +142,24 @@ func (f *follower) reset(r pageResult) {
 // offer passes on events that this node has just committed after prev.
 func (f *follower) offer(prev protocol.Cursor, events []protocol.Event) {
 	select {
-	case f.own <- ownBatch{prev, events}:
+	case f.own <- ownBatch{prev: prev, events: events}:
 	default:
 		f.due.Notify()
+	}
+}
+
+// handOver is offer, but waits briefly for the events to be routed, unless the follower is busy. A client that
+// both publishes and subscribes then gets its answer and its events in one write, which is most of what each costs.
+func (f *follower) handOver(prev protocol.Cursor, events []protocol.Event) {
+	batch := ownBatch{prev, events, make(chan struct{})}
+	select {
+	case f.idle <- batch:
+		select {
+		case <-batch.routed:
+		case <-time.After(handOverWait):
+		}
+	default:
+		f.offer(prev, events)
 	}
 }
 
@@ -149,6 +171,10 @@ func (f *follower) run(ctx context.Context) {
 		select {
 		case batch := <-f.own:
 			f.deliverOwn(batch)
+			continue
+		case batch := <-f.idle:
+			f.deliverOwn(batch)
+			close(batch.routed)
 			continue
 		case <-f.due:
 		case <-ticker.C:
@@ -163,11 +189,15 @@ func (f *follower) run(ctx context.Context) {
 }
 
 func (f *follower) deliverOwn(batch ownBatch) {
-	if batch.prev == f.head {
-		f.deliver(protocol.Page{Events: batch.events, Next: batch.events[len(batch.events)-1].Cursor()})
-	} else {
-		// Another node came between, a poll was quicker, or the log was rewound.
-		f.due.Notify()
+	rest, follows := batch.events, batch.prev == f.head
+	// A poll may have been quicker. Another would overtake the next batch too, and so on.
+	if n := f.head.ID - batch.prev.ID; n > 0 && n <= int64(len(rest)) {
+		rest, follows = rest[n:], rest[n-1].Cursor() == f.head
+	}
+	if !follows {
+		f.due.Notify() // another node came between, or the log was rewound
+	} else if len(rest) > 0 {
+		f.deliver(protocol.Page{Events: rest, Next: rest[len(rest)-1].Cursor()})
 	}
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/gapless-relay/gapless/internal/notify"
@@ -126,6 +127,17 @@ func (q *appendQueue) take(maxBytes int) (batch []Append, owners []*Publisher) {
 	}
 	q.count -= len(batch)
 	return batch, owners
+}
+
+// isCrowd reports whether a batch has many publishers. They take turns, so its first owners tell.
+func isCrowd(owners []*Publisher) bool {
+	const crowd = 64
+	for i := 0; i < crowd; i++ {
+		if i == len(owners) || slices.Contains(owners[:i], owners[i]) {
+			return false
+		}
+	}
+	return true
 }
 
 // abandon fails the owners of a lost batch for good, and with them everyone who
