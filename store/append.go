@@ -29,8 +29,11 @@ func (s *Store) runAppends(ctx context.Context) {
 	for s.appends.due.Wait(ctx) {
 		batch, owners := s.appends.take(s.config.BatchBytes)
 		if len(batch) > 0 {
-			if err := a.commit(ctx, batch, isCrowd(owners)); err != nil {
+			crowd := isCrowd(owners)
+			if err := a.commit(ctx, batch, crowd); err != nil {
 				failAll(append(batch, s.appends.abandon(owners)...), unavailable(err))
+			} else if crowd {
+				s.appends.gather()
 			}
 		} else if a.probeRows != nil {
 			a.probe(ctx)
@@ -90,7 +93,7 @@ func (a *appender) commit(ctx context.Context, appends []Append, crowd bool) err
 			appends[i].Done(answer.receipts, answer.err)
 		}
 	}
-	if len(s.appends.due) > 0 { // the next batch need not wait
+	if len(s.appends.due) > 0 && !crowd { // the next batch need not wait
 		a.answering.Go(answerAll)
 	} else {
 		answerAll()

@@ -22,7 +22,7 @@ const (
 	// ownBatches bounds the appends that wait for the follower. It reads any more back.
 	ownBatches = 8
 	// handOverWait bounds how long the answers to a crowd's publishes wait for their events to be routed.
-	handOverWait = 10 * time.Millisecond
+	handOverWait = 50 * time.Millisecond
 )
 
 var everything, _ = protocol.ParsePatterns("*")

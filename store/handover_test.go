@@ -63,3 +63,11 @@ func TestAFewBusyPublishersAreNoCrowd(t *testing.T) {
 	equal(t, "63 publishers", isCrowd(many[1:]), false)
 	equal(t, "8 publishers with 64 appends each", isCrowd(slices.Repeat(many[:8], 64)), false)
 }
+
+func TestGatheringNeverWaitsForPublishersWhoDoNotCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		newAppendQueue().gather()
+		equal(t, "the wait", time.Since(began), 0)
+	})
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 
@@ -138,6 +139,23 @@ func isCrowd(owners []*Publisher) bool {
 		}
 	}
 	return true
+}
+
+// gather lets the node's other work go first, a few times, for as long as that brings many more publishers.
+// On a node with CPU to spare it returns at once. On one without, a commit could not be answered any
+// sooner, and fewer batches mean fewer writes to each subscriber.
+func (q *appendQueue) gather() {
+	const turns = 8
+	for turn, before := 0, 0; turn < turns; turn++ {
+		runtime.Gosched()
+		q.mu.Lock()
+		now := len(q.ready)
+		q.mu.Unlock()
+		if turn > 0 && now <= before+before/16 || now >= batchRows {
+			return
+		}
+		before = now
+	}
 }
 
 // abandon fails the owners of a lost batch for good, and with them everyone who
