@@ -49,10 +49,10 @@ func TestANodeStopsHopingOnceAKeyWasTaken(t *testing.T) {
 	a := appender{store: d.open(Config{})}
 	var got answer
 	appends := []Append{{Entries: keyedEntries("k"), Done: func(r []Receipt, err error) { got = answer{r, err} }}}
-	must(t, a.commit(t.Context(), appends))
+	must(t, a.commit(t.Context(), appends, false))
 	equal(t, "hopeful after new keys", a.hopeful(newBatch(appends)), true)
 	equal(t, "a verdict after new keys", a.verdictAt.IsZero(), true)
-	must(t, a.commit(t.Context(), appends))
+	must(t, a.commit(t.Context(), appends, false))
 	equal(t, "duplicates", strings.Count(got.String(), "d"), hopefulRows)
 	a.verdictAt = a.verdictAt.Add(patience) // however slow this test is
 	equal(t, "hopeful after a resend", a.hopeful(newBatch(appends)), false)
