@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,4 +71,29 @@ func TestGatheringNeverWaitsForPublishersWhoDoNotCome(t *testing.T) {
 		newAppendQueue().gather()
 		equal(t, "the wait", time.Since(began), 0)
 	})
+}
+
+func TestACrowdIsAnsweredInEachPublishersOrder(t *testing.T) {
+	const publishers, each = 200, 5
+	n := newDatabase(t).start(Config{})
+	var answered sync.WaitGroup
+	ids := make([][]int64, publishers)
+	for i := range publishers {
+		p := n.NewPublisher()
+		for range each {
+			answered.Add(1)
+			p.Publish(Append{Entries: []Entry{entry("", "1")}, Done: func(receipts []Receipt, err error) {
+				defer answered.Done()
+				if err == nil {
+					ids[i] = append(ids[i], receipts[0].ID)
+				}
+			}})
+		}
+	}
+	answered.Wait()
+	for i, got := range ids {
+		if len(got) != each || !slices.IsSorted(got) {
+			t.Errorf("publisher %d was answered with the ids %v", i, got)
+		}
+	}
 }
