@@ -44,7 +44,7 @@ func (r awakeRig) wakeUps() (count int) {
 // staysAwake drains once, and reports whether the store would look again soon even if that found nothing.
 func (r awakeRig) staysAwake(s *Store) bool {
 	equal(r.t, "the pause after a drain", s.outbox.drain(r.t.Context()), 0)
-	return s.outbox.untilNextLook(time.Now().Add(time.Hour)) <= longestLook
+	return s.outbox.untilNextLook(time.Now().Add(time.Hour)) <= longestRest
 }
 
 func TestOnlyACrowdOfTransactionsStopsNotifying(t *testing.T) {

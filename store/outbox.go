@@ -15,9 +15,10 @@ const (
 	sharedDrainRows = 128
 	// sharedFor is how long one append by someone else keeps the batches small.
 	sharedFor = time.Second
-	// A node that is awake looks again after a quarter of the time since it last found
-	// rows, within these bounds. The longest is the delay of a transaction that commits late.
-	shortestLook, longestLook = 3 * time.Millisecond, 25 * time.Millisecond
+	// A node that is awake rests longer the more rows it found, so that a heavy load is moved in larger batches.
+	restPerRow, shortestRest, longestBusyRest = 250 * time.Microsecond, 2 * time.Millisecond, 12 * time.Millisecond
+	// longestRest is the delay of a transaction that did not notify, and commits long after the others.
+	longestRest = 25 * time.Millisecond
 	// fullCheckInterval is how often the whole table is checked for a row that the watermark missed.
 	fullCheckInterval = time.Minute
 )
@@ -40,7 +41,8 @@ type outbox struct {
 	sharedAt time.Time
 	// lookedAt is when the drain began that found the rows which are being moved.
 	lookedAt time.Time
-	foundAt  time.Time // of the latest drain that found rows
+	foundAt  time.Time     // of the latest drain that found rows
+	rest     time.Duration // for the rows of the latest drain
 	// settled is the latest answer of gapless.settled_deadline.
 	settled *int64
 
@@ -114,7 +116,7 @@ func (o *outbox) run(ctx context.Context) {
 // untilNextLook returns how long to wait for a notification, after the drain that began at the given time.
 func (o *outbox) untilNextLook(began time.Time) time.Duration {
 	if o.settled == nil || o.foundAt.After(began) {
-		return min(max(time.Since(o.foundAt)/4, shortestLook), longestLook)
+		return min(max(o.rest, time.Since(o.foundAt)/4, shortestRest), longestRest)
 	}
 	return pollInterval - time.Since(began)
 }
@@ -149,7 +151,8 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		return pollInterval
 	}
 	o.noteSuccess(mark, waited)
-	if o.settled = settled; waited != nil {
+	o.settled, o.rest = settled, min(time.Duration(taken)*restPerRow, longestBusyRest)
+	if waited != nil {
 		o.foundAt = time.Now()
 	}
 
