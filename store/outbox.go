@@ -65,6 +65,26 @@ type watermark struct {
 	afterSeq, throughSeq int64
 }
 
+// movedEvents are those that a drain has stored, as gapless.outbox_move returns them.
+type movedEvents struct {
+	PrevTS  int64    `json:"prev_ts"`
+	TS      int64    `json:"ts"`
+	Streams []string `json:"streams"`
+	Senders []string `json:"senders"`
+	Datas   []string `json:"datas"`
+	Finals  []bool   `json:"finals"` // nil if there is none
+}
+
+func (m *movedEvents) after(id int64) []protocol.Event {
+	events := make([]protocol.Event, len(m.Streams))
+	for i, stream := range m.Streams {
+		events[i] = protocol.Event{
+			ID: id + int64(i) + 1, TS: m.TS, Stream: stream, From: m.Senders[i], Data: []byte(m.Datas[i]), Final: m.Finals != nil && m.Finals[i],
+		}
+	}
+	return events
+}
+
 func newOutbox(s *Store) *outbox {
 	return &outbox{store: s, due: notify.New(), emptied: make(chan struct{})}
 }
@@ -115,8 +135,11 @@ func (o *outbox) run(ctx context.Context) {
 
 // untilNextLook returns how long to wait for a notification, after the drain that began at the given time.
 func (o *outbox) untilNextLook(began time.Time) time.Duration {
-	if o.settled == nil || o.foundAt.After(began) {
+	switch {
+	case o.settled == nil:
 		return min(max(o.rest, time.Since(o.foundAt)/4, shortestRest), longestRest)
+	case o.foundAt.After(began):
+		return longestBusyRest // more may follow with "wake => false"
 	}
 	return pollInterval - time.Since(began)
 }
@@ -141,10 +164,11 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	var waited *time.Duration
 	var taken, before, after int64
 	var settled *int64
+	var moved *movedEvents
 	took, err := s.lanes.outbox.RunUntil(ctx, pgpool.Query{
 		SQL:  `CALL gapless.drain_next($1, $2, $3, $4, $5, $6, settled => $7)`,
 		Args: []any{rows, s.config.BatchBytes, mark.server, mark.seen, mark.afterSeq, mark.throughSeq, o.settled},
-		Into: []any{&mark.server, &mark.seen, &mark.afterSeq, &mark.throughSeq, &waited, &taken, &before, &after, &settled},
+		Into: []any{&mark.server, &mark.seen, &mark.afterSeq, &mark.throughSeq, &waited, &taken, &before, &after, &settled, &moved},
 	}, func(time.Duration) bool { return false })
 	if err != nil {
 		o.noteFailure(ctx, err)
@@ -161,7 +185,10 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		o.sharedAt = time.Now()
 	}
 	o.head = 0
-	if taken > 0 {
+	if moved != nil {
+		s.follower.offer(protocol.Cursor{ID: before, TS: moved.PrevTS}, moved.after(before))
+		s.hintDue.Notify()
+	} else if taken > 0 {
 		s.noteAppended()
 	}
 	if backlog {

@@ -142,3 +142,28 @@ func TestAConflictIsRejectedAfterALogicalCutover(t *testing.T) {
 	}
 	equal(t, "rejected", d.text(`SELECT string_agg(data, ' ' ORDER BY seq) FROM gapless.rejected`), "91 92 93")
 }
+
+func TestASmallDrainHandsTheFollowerWhatAReadWould(t *testing.T) {
+	d := newDatabase(t)
+	d.exec(`SELECT gapless.publish('a', '0', 'k')`)
+	d.drain()
+	s := d.open(Config{})
+	head := protocol.Cursor{ID: 1}
+	_, err := fmt.Sscan(d.text(`SELECT ts FROM gapless.log`), &head.TS)
+	must(t, err)
+	d.exec(`SELECT gapless.publish('é', $1::text, 'k', 'ann'), gapless.publish('b', 'null', final => true)`, `["\ud83d\u0000\\\"<😀\n"]`)
+	s.outbox.drain(t.Context())
+	equal(t, "batches and reads", fmt.Sprint(len(s.follower.own), len(s.follower.due)), "1 0")
+	page, err := s.Page(t.Context(), protocol.Query{Patterns: everything, After: &head})
+	must(t, err)
+	equal(t, "the batch", fmt.Sprint(<-s.follower.own), fmt.Sprint(ownBatch{head, page.Events}))
+
+	for _, sql := range []string{
+		`SELECT gapless.publish('a', '0', 'k'), gapless.publish('a', '1')`, `SELECT gapless.publish('a', to_json(repeat('x', 70000)))`,
+	} {
+		d.exec(sql)
+		s.outbox.drain(t.Context())
+		equal(t, "batches and reads after "+sql, fmt.Sprint(len(s.follower.own), len(s.follower.due)), "0 1")
+		s.follower.due.Clear()
+	}
+}

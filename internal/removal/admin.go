@@ -65,7 +65,7 @@ func (c *Client) CountEvents(ctx context.Context, through int64) (events int64, 
 // node running. It needs the relay's rights, or the owner's.
 func (c *Client) Advance(ctx context.Context, p Progress) error {
 	if !p.InLog {
-		return c.admin(ctx, `CALL gapless.drain_next(1000, 1048576, NULL, NULL, 0, 0)`, nil, make([]any, 9)...)
+		return c.admin(ctx, `CALL gapless.drain_next(1000, 1048576, NULL, NULL, 0, 0)`, nil, make([]any, 10)...)
 	}
 	return c.admin(ctx, `CALL gapless.upkeep($1, NULL, 0, NULL)`, []any{taskErase}, nil, nil, nil)
 }

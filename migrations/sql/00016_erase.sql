@@ -228,7 +228,7 @@ END $$;
 
 -- outbox_take moves the first of the given rows that are all publishes or all erases.
 -- It returns the seq up to which none is left.
-CREATE FUNCTION gapless.outbox_take(seqs bigint[], OUT through_seq bigint, OUT taken bigint, OUT prev_id bigint, OUT head_id bigint)
+CREATE FUNCTION gapless.outbox_take(seqs bigint[], OUT through_seq bigint, OUT taken bigint, OUT prev_id bigint, OUT head_id bigint, OUT events json)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -244,13 +244,14 @@ BEGIN
     taken := moved.taken;
     prev_id := moved.prev_id;
     head_id := moved.head_id;
+    events := moved.events;
     RETURN;
   END IF;
   SELECT min(seq) FILTER (WHERE erase IS NULL), array_agg(seq ORDER BY seq) FILTER (WHERE erase) INTO first_publish, erases
   FROM gapless.outbox WHERE seq = ANY (seqs);
   IF erases IS NULL OR first_publish < erases[1] THEN
     through_seq := coalesce(erases[1] - 1, seqs[cardinality(seqs)]);
-    SELECT * INTO taken, prev_id, head_id FROM gapless.outbox_move(ARRAY(SELECT seq FROM unnest(seqs) seq WHERE seq <= through_seq));
+    SELECT * INTO taken, prev_id, head_id, events FROM gapless.outbox_move(ARRAY(SELECT seq FROM unnest(seqs) seq WHERE seq <= through_seq));
   ELSE
     through_seq := least(first_publish - 1, erases[erases_at_once], seqs[cardinality(seqs)]);
     SELECT * INTO taken, prev_id, head_id FROM gapless.outbox_erase(ARRAY(SELECT seq FROM unnest(erases) seq WHERE seq <= through_seq));
@@ -263,7 +264,7 @@ END $$;
 CREATE PROCEDURE gapless.drain_next(
   max_rows int, max_bytes int, INOUT server bigint, INOUT seen pg_snapshot, INOUT after_seq bigint, INOUT through_seq bigint,
   INOUT waited interval DEFAULT NULL, INOUT taken bigint DEFAULT 0, INOUT prev_id bigint DEFAULT 0, INOUT head_id bigint DEFAULT 0,
-  INOUT settled bigint DEFAULT NULL)
+  INOUT settled bigint DEFAULT NULL, INOUT events json DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
   seqs bigint[];
@@ -278,7 +279,7 @@ BEGIN
   INTO seen, after_seq, through_seq, seqs, waited
   FROM gapless.outbox_next(max_rows, max_bytes, seen, after_seq, through_seq) next;
   IF seqs IS NOT NULL THEN
-    SELECT * INTO after_seq, taken, prev_id, head_id FROM gapless.outbox_take(seqs);
+    SELECT * INTO after_seq, taken, prev_id, head_id, events FROM gapless.outbox_take(seqs);
   END IF;
   COMMIT;
 END $$;

@@ -249,8 +249,9 @@ BEGIN
 END $$;
 
 -- outbox_move takes those of the given publishes that are still there. Each goes to
--- the log, is a duplicate, or is rejected. It returns the head before and after.
-CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id bigint, OUT head_id bigint)
+-- the log, is a duplicate, or is rejected. It returns the head before and after, and
+-- the events of a small batch that was stored whole, which spares its node a read.
+CREATE FUNCTION gapless.outbox_move(seqs bigint[], OUT taken bigint, OUT prev_id bigint, OUT head_id bigint, OUT events json)
 LANGUAGE plpgsql AS $$
 DECLARE
   -- So many transactions in one batch show that publishers commit faster than drains do.
@@ -264,7 +265,7 @@ BEGIN
   WITH moved AS (DELETE FROM gapless.outbox WHERE seq = ANY (seqs) AND erase IS NULL RETURNING *)
   SELECT count(*) AS rows, count(key) AS keyed, array_agg(seq) AS seqs, array_agg(published_at) AS times, array_agg(stream) AS streams,
          array_agg(key) AS keys, array_agg(sender) AS senders, array_agg(data) AS datas, CASE WHEN bool_or(final) THEN array_agg(final) END AS finals,
-         array_agg(xid) AS xids
+         array_agg(xid) AS xids, sum(octet_length(data)) AS bytes
   INTO batch FROM (SELECT * FROM moved ORDER BY seq) ordered;
   taken := batch.rows;
   IF batch.keyed > 1 THEN
@@ -285,6 +286,9 @@ BEGIN
     SELECT greatest(batch.seqs[n], (SELECT max(seq) FROM gapless.rejected) + row_number() OVER (ORDER BY n)),
            batch.times[n], batch.streams[n], batch.keys[n], batch.senders[n], batch.datas[n], reason
     FROM unnest(verdicts) WHERE reason <> 'duplicate';
+  ELSIF taken <= 128 AND batch.bytes <= 65536 THEN
+    events := json_build_object(
+      'prev_ts', head.head_ts, 'ts', head.next_ts, 'streams', batch.streams, 'senders', batch.senders, 'datas', batch.datas, 'finals', batch.finals);
   END IF;
 END $$;
 
