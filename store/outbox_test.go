@@ -156,7 +156,8 @@ func TestASmallDrainHandsTheFollowerWhatAReadWould(t *testing.T) {
 	equal(t, "batches and reads", fmt.Sprint(len(s.follower.own), len(s.follower.due)), "1 0")
 	page, err := s.Page(t.Context(), protocol.Query{Patterns: everything, After: &head})
 	must(t, err)
-	equal(t, "the batch", fmt.Sprint(<-s.follower.own), fmt.Sprint(ownBatch{head, page.Events}))
+	own := <-s.follower.own
+	equal(t, "the batch", fmt.Sprint(own.prev, own.events), fmt.Sprint(head, page.Events))
 
 	for _, sql := range []string{
 		`SELECT gapless.publish('a', '0', 'k'), gapless.publish('a', '1')`, `SELECT gapless.publish('a', to_json(repeat('x', 70000)))`,
