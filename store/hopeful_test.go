@@ -57,3 +57,44 @@ func TestANodeStopsHopingOnceAKeyWasTaken(t *testing.T) {
 	a.verdictAt = a.verdictAt.Add(patience) // however slow this test is
 	equal(t, "hopeful after a resend", a.hopeful(newBatch(appends)), false)
 }
+
+const (
+	// removeFirst is what retention and the erase of a sender do without the append lock.
+	removeFirst = `SELECT gapless.delete_rows('{1}', keep_positions => true, keep_keys => true)`
+	resendFirst = `SELECT coalesce(verdicts #>> '{0,reason}', 'stored')
+		FROM gapless.append_batch(1, 1, '{a}', '{k}', '{""}', '{1}', NULL, NULL, NULL, NULL, hopeful => true)`
+)
+
+func newDatabaseWithAKey(t *testing.T) *database {
+	d := newDatabase(t)
+	d.exec(`SELECT gapless.publish('a', '1', 'k'), gapless.publish('a', '2')`)
+	d.drain()
+	return d
+}
+
+func TestAHopefulAppendDoesNotWaitForARemoval(t *testing.T) {
+	d := newDatabaseWithAKey(t)
+	d.session().exec(`BEGIN; ` + removeFirst)
+	d.exec(`BEGIN; CALL gapless.begin_write()`)
+	equal(t, "the resend", d.text(resendFirst), "duplicate")
+	equal(t, "the caller's lock_timeout", d.text(`SELECT current_setting('lock_timeout')`), "10s")
+}
+
+func TestAHopefulAppendDoesNotReviveAnEventThatIsRemovedMeanwhile(t *testing.T) {
+	d := newDatabaseWithAKey(t)
+	d.exec(`CREATE FUNCTION public.pause() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+		AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+		CREATE TRIGGER pause BEFORE INSERT ON gapless.log EXECUTE FUNCTION public.pause()`)
+	remover, appender := d.session(), d.session()
+	remover.exec(`BEGIN; SELECT pg_advisory_xact_lock(1); ` + removeFirst)
+	var verdict string
+	done := make(chan error)
+	go func() { done <- appender.conn.QueryRow(t.Context(), resendFirst).Scan(&verdict) }()
+	eventually(t, "the insert has begun", func() bool {
+		return d.text(`SELECT cardinality(pg_blocking_pids($1))::text`, appender.conn.PgConn().PID()) == "1"
+	})
+	remover.exec(`COMMIT`)
+	must(t, <-done)
+	equal(t, "the resend", verdict, "duplicate")
+	equal(t, "log", d.stored(), "2")
+}

@@ -174,12 +174,30 @@ BEGIN
   RETURN verdicts;
 END $$;
 
+-- store_hopefully inserts rows without a look at their keys, since the unique index checks them
+-- anyway. It stores them all and returns true, or else stores none.
+--
+-- The index does not know the keys of removed events, and removals do not take the append lock. So
+-- one may commit just before the insert, which a look at removed_keys afterwards finds. The insert would
+-- also wait for one that is still open, and that may itself wait for the append lock: hence the timeout.
+CREATE FUNCTION gapless.store_hopefully(prev_id bigint, ts bigint, streams text[], keys text[], senders text[], datas text[])
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '2ms' AS $$
+BEGIN
+  IF gapless.store_rows(prev_id, ts, streams, keys, senders, datas, NULL, NULL, NULL, NULL, false) IS NOT NULL THEN
+    RAISE unique_violation; -- a stream has ended, and its row may yet be a duplicate
+  ELSIF (SELECT max(r.ts) FROM gapless.removed_keys r WHERE r.ts > gapless.key_cutoff()) IS NOT NULL THEN
+    RAISE unique_violation;
+  END IF;
+  RETURN true;
+EXCEPTION WHEN unique_violation OR lock_not_available THEN
+  RETURN false;
+END $$;
+
 -- append_batch is store_rows for a node, which numbers its calls. A call that is
 -- repeated, because its reply was lost, gets the same answer and stores nothing.
 --
--- If the node hopes that every key is new, the rows are first inserted without a look at
--- their keys, since the unique index checks them anyway. That needs a batch in which
--- nothing else is in question: a repeated key outranks every other verdict.
+-- If the node hopes that every key is new, store_hopefully goes first. That needs a batch
+-- in which nothing else is in question: a repeated key outranks every other verdict.
 CREATE FUNCTION gapless.append_batch(
   writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
   finals boolean[], expects bigint[], group_ends int[], repeats int[], hopeful boolean DEFAULT false,
@@ -206,14 +224,7 @@ BEGIN
 
   IF hopeful AND num_nonnulls(finals, expects, repeats) = 0 THEN
     IF (SELECT max(r.ts) FROM gapless.removed_keys r WHERE r.ts > gapless.key_cutoff()) IS NULL THEN
-      BEGIN
-        stored := gapless.store_rows(prev_id, ts, streams, keys, senders, datas, NULL, NULL, group_ends, NULL, false) IS NULL;
-        IF NOT stored THEN
-          RAISE unique_violation; -- a stream has ended, and its row may yet be a duplicate
-        END IF;
-      EXCEPTION WHEN unique_violation THEN
-        NULL;
-      END;
+      stored := gapless.store_hopefully(prev_id, ts, streams, keys, senders, datas);
     END IF;
   END IF;
   IF NOT stored THEN
@@ -309,5 +320,6 @@ END $$;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA gapless FROM PUBLIC;
 
 -- +goose Down
-DROP ROUTINE gapless.finals_used, gapless.final_event, gapless.outbox_move, gapless.append_events, gapless.append_batch, gapless.store_rows, gapless.judge_rows;
+DROP ROUTINE gapless.finals_used, gapless.final_event, gapless.outbox_move, gapless.append_events, gapless.append_batch,
+  gapless.store_hopefully, gapless.store_rows, gapless.judge_rows;
 DROP TYPE gapless.verdict;
