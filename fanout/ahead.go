@@ -11,7 +11,7 @@ import (
 //
 // It is only a shortcut. Whatever could make its answer stale drops it, as does a
 // shortage of memory, and the page is then read as usual. Once a page has taken it
-// over, it is like any other read in progress.
+// over, erases reach it like any other read in progress, and shedding still drops it.
 type readAhead struct {
 	// Set by readAheadOf.
 	sub      *subscription
@@ -83,7 +83,7 @@ func (c *Conn) takeAheadLocked(p *page) *readAhead {
 		c.dropAheadLocked()
 		return nil
 	}
-	c.ahead = nil
+	c.ahead, c.takenAhead = nil, a
 	return a
 }
 

@@ -75,3 +75,19 @@ func TestAPageAsksForAsManyEventsAsAreLikelyToFit(t *testing.T) {
 	equal(t, "one large event among many", likelyToFit(append(sized(900, 10), sized(1, 100_000)...), pageBytes), protocol.MaxPageEvents)
 	equal(t, "an event larger than a page", likelyToFit(sized(1, 2*pageBytes), pageBytes), protocol.MaxPageEvents)
 }
+
+func TestARemovalWithNoNoticeOvertakesAReadAheadThatAPageHasTaken(t *testing.T) {
+	r, c := readingAhead(t)
+	c.mu.Lock()
+	c.fillLocked(&batch{room: takeBytes})
+	answered := make(chan struct{})
+	c.ahead.done = answered // so that the page is still being made
+	c.mu.Unlock()
+	r.expire("a", 10)
+	c.nextPage()
+	r.noteRemoved()
+	r.hub.DropRemoved()
+	close(answered)
+	c.reads.Wait()
+	c.expect("11..30 SYNCED(30)")
+}

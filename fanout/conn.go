@@ -65,6 +65,8 @@ type Conn struct {
 	page *page
 	// ahead is the read of the page after that, if it has begun.
 	ahead *readAhead
+	// takenAhead is the one from which the page is being made, if any. That page is not used if this is cleared.
+	takenAhead *readAhead
 	// shared is what the next pages of several subscriptions are made from, if anything.
 	shared *sharedRead
 	// prepared is set from Prepare until its requests have been made.

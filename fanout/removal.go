@@ -67,7 +67,7 @@ func (c *Conn) holdsUpTo(id int64) bool {
 	if c.page != nil && len(c.page.events) > 0 && c.page.events[0].Cursor.ID <= id {
 		return true
 	}
-	if c.ahead != nil && c.ahead.after.ID < id {
+	if c.ahead != nil && c.ahead.after.ID < id || c.takenAhead != nil && c.takenAhead.after.ID < id {
 		return true
 	}
 	if s := c.shared; s != nil && len(s.events) > 0 && s.events[0].Cursor.ID <= id {
@@ -152,10 +152,15 @@ func (p *page) applyErasuresLocked() {
 	erased, complete := p.erasures.Advance()
 	p.erasures = erasure.Watch{} // or a stalled client's page would keep every later notice
 	if !complete {
-		*p = page{sub: p.sub, maxBytes: p.maxBytes, start: p.start, reached: p.start, quota: p.sub.quota, patterns: p.patterns, revision: p.revision}
+		p.emptyLocked()
 	} else if len(erased) > 0 {
 		p.purge(erased)
 	}
+}
+
+// emptyLocked takes the page back to its start, so that what it held is read again.
+func (p *page) emptyLocked() {
+	*p = page{sub: p.sub, maxBytes: p.maxBytes, start: p.start, reached: p.start, quota: p.sub.quota, patterns: p.patterns, revision: p.revision}
 }
 
 // owesSkipped reports whether the client is to be told that matches up to a position may be gone.

@@ -203,12 +203,16 @@ func (c *Conn) readPage(p *page, head protocol.Cursor) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.reading, c.cancelRead = nil, nil
+		dropped := c.takenAhead != ahead
+		c.reading, c.cancelRead, c.takenAhead = nil, nil, nil
 		if p.sub.state == replaying && errors.Is(err, protocol.CodeCursorExpired) {
 			p.sub.end(err)
 		} else if p.sub.state == replaying {
 			p.sub.replacedThrough = max(p.sub.replacedThrough, p.replacedThrough)
 			p.applyErasuresLocked()
+			if dropped {
+				p.emptyLocked()
+			}
 			p.applyLossesLocked()
 			c.page = p // empty if the read failed: finishing it queues a retry
 			c.updateBudgetLocked()

@@ -76,6 +76,7 @@ type loss struct {
 func (c *Conn) shed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.takenAhead = nil
 	c.dropAheadLocked()
 	c.dropSharedLocked()
 	losses := map[*subscription]*loss{}
