@@ -20,12 +20,12 @@ import { assertSeen, follow, publishMany, statsOf } from "./follower.js";
 together("recovery", () => {
   test("the console follows once the relay is back, if Follow was pressed while it was down", async (t) => {
     const relay = await startRelay(t, { flags: ["--console"] });
-    const page = await openConsole(await consoleContext(t, relay.url), relay.url, uniqueStream());
+    const page = await openConsole(await consoleContext(t, relay.url), uniqueStream());
     await relay.stop("SIGKILL");
     await page.press("#patterns", "Enter");
-    await shows(page, "#problem", /cannot connect/);
+    await shows(page, "#problem", /unreachable/);
     await page.click("#stall");
-    await shows(page, "body", /Failed\. /);
+    await shows(page, "#verdict", /^The demo failed\. /);
     await relay.start();
     await shows(page, "#state", /live/);
   });

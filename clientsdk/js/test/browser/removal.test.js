@@ -62,7 +62,7 @@ together("erasing", () => {
   test("the console drops what is erased", async (t) => {
     const [client, stream] = [await nodeClient(t), uniqueStream()];
     const [first] = await Promise.all(["one", "two"].map((text) => client.publish(stream, text)));
-    const log = await openConsole(await consoleContext(t, dev.url), dev.url, stream);
+    const log = await openConsole(await consoleContext(t, dev.url), stream);
     const showsRows = (count) => until(`${count} rows`, async () => (await shownIds(log)).length === count);
     await showsRows(2);
     await erase(client, stream, first.id);
