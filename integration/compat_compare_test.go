@@ -4,14 +4,15 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
 // A comparer tells whether an answer would break a program that knows the recorded one.
 type comparer struct {
-	// times pairs each recorded ts with the one that first came in its place.
-	// If it is nil, times must not vary.
-	times map[string]string
+	// standIns pairs each recorded ts and receipt with the one that first came in its place.
+	// If it is nil, they must not vary.
+	standIns map[string]string
 }
 
 var (
@@ -49,20 +50,23 @@ func (c comparer) differs(field string, want, got json.RawMessage) bool {
 	case free != nil && free.Match(want):
 		return !free.Match(got)
 	}
-	if recorded := string(timestamp.Find(want)); c.times != nil && recorded != "" && c.times[recorded] == "" {
-		c.times[recorded] = string(timestamp.Find(got))
+	recorded, now := string(timestamp.Find(want)), string(timestamp.Find(got))
+	if field == "receipt" {
+		recorded, now = strings.Trim(string(want), `"`), strings.Trim(string(got), `"`)
 	}
-	return c.withTimes(string(want)) != string(got)
+	if c.standIns != nil && recorded != "" && now != "" && c.standIns[recorded] == "" {
+		c.standIns[recorded] = now
+	}
+	return c.withStandIns(string(want)) != string(got)
 }
 
-// withTimes puts this run's times in the place of recorded ones.
-func (c comparer) withTimes(text string) string {
-	return timestamp.ReplaceAllStringFunc(text, func(recorded string) string {
-		if now := c.times[recorded]; now != "" {
-			return now
-		}
-		return recorded
-	})
+// withStandIns puts this run's times and receipts in the place of recorded ones.
+func (c comparer) withStandIns(text string) string {
+	var pairs []string
+	for recorded, now := range c.standIns {
+		pairs = append(pairs, recorded, now)
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
 }
 
 func TestRecordedAnswersTolerateOnlyAddedFieldsAndVaryingValues(t *testing.T) {
@@ -76,6 +80,10 @@ func TestRecordedAnswersTolerateOnlyAddedFieldsAndVaryingValues(t *testing.T) {
 		{`[1000000000000001,"4-1000000000000001"]`, `[2000000000000002,"4-2000000000000002"]`, false},
 		{`[1000000000000001,"4-1000000000000001"]`, `[2000000000000002,"4-2000000000000003"]`, true},
 		{`{"ts":1000000000000001}`, `{"ts":1000000000001}`, true},
+		{`[{"receipt":"1.2."},{"receipt":"1.2."}]`, `[{"receipt":"x"},{"receipt":"x"}]`, false},
+		{`[{"receipt":"1.2."},{"receipt":"1.2."}]`, `[{"receipt":"x"},{"receipt":"y"}]`, true},
+		{`{"receipt":"1.2."}`, `{"receipt":""}`, true},
+		{`{"receipt":"1.2."}`, `{"receipt":7}`, true},
 		{`{"features":["sync"]}`, `{"features":["sync","new"]}`, false},
 		{`{"features":["sync"]}`, `{"features":["new"]}`, true},
 		{`{"more":false}`, `{}`, true},

@@ -2,14 +2,18 @@ package integration
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/coder/websocket"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/gapless-relay/gapless/integration/internal/harness"
 )
@@ -26,13 +30,24 @@ type conversation struct {
 	// next returns each party's next answer.
 	next    map[string]func() string
 	sockets map[string]*harness.Client
+	// asked has each party's latest request.
+	asked map[string]string
 }
+
+var flagsLine = regexp.MustCompile(`(?m)^flags > (.*)$`)
 
 // converse plays a transcript to a new relay, and returns it with that relay's answers.
 func converse(t *testing.T, transcript string, report func(difference string)) string {
-	relay := harness.NewRelay(t, "--jwt-secret", harness.Secret)
-	c := conversation{t, relay, map[string]string{}, map[string]func() string{}, map[string]*harness.Client{}}
-	compare := comparer{times: map[string]string{}}
+	flags := []string{"--jwt-secret", harness.Secret}
+	for _, line := range flagsLine.FindAllStringSubmatch(transcript, -1) {
+		flags = append(flags, strings.Fields(line[1])...)
+	}
+	return converseWith(t, harness.NewRelay(t, flags...), transcript, report)
+}
+
+func converseWith(t *testing.T, relay *harness.Relay, transcript string, report func(difference string)) string {
+	c := conversation{t, relay, map[string]string{}, map[string]func() string{}, map[string]*harness.Client{}, map[string]string{}}
+	compare := comparer{standIns: map[string]string{}}
 	lines := strings.Split(transcript, "\n")
 	reached := 0
 	defer func() {
@@ -44,13 +59,17 @@ func converse(t *testing.T, transcript string, report func(difference string)) s
 		reached = i + 1
 		party, rest, _ := strings.Cut(line, " ")
 		switch direction, text, _ := strings.Cut(rest, " "); {
-		case line == "" || party == "#":
+		case line == "" || party == "#" || party == "flags":
 		case direction == ">":
-			lines[i] = compare.withTimes(line)
-			c.send(party, os.Expand(compare.withTimes(text), func(name string) string { return c.tokens[name] }))
-		case direction == "<" && c.next[party] != nil:
+			lines[i] = compare.withStandIns(line)
+			c.asked[party] = os.Expand(compare.withStandIns(text), c.token)
+			c.send(party, c.asked[party])
+		case (direction == "<" || direction == "~") && c.next[party] != nil:
 			got := c.next[party]()
-			lines[i] = party + " < " + got
+			if direction == "~" {
+				got = c.askUntil(party, got, text, compare)
+			}
+			lines[i] = party + " " + direction + " " + got
 			if compare.differs("", json.RawMessage(text), json.RawMessage(got)) {
 				report(fmt.Sprintf("%d:\n got %s\nwant %s", i+1, got, text))
 			}
@@ -61,6 +80,22 @@ func converse(t *testing.T, transcript string, report func(difference string)) s
 	return strings.Join(lines, "\n")
 }
 
+// token leaves alone a name that is no token's, as in $presence.room.
+func (c conversation) token(name string) string { return cmp.Or(c.tokens[name], "$"+name) }
+
+// askUntil repeats a party's request while its answer differs, for what a relay does in the background.
+func (c conversation) askUntil(party, got, want string, compare comparer) string {
+	harness.Eventually(c.t, "the answer "+want, func() bool {
+		if !(comparer{maps.Clone(compare.standIns)}).differs("", json.RawMessage(want), json.RawMessage(got)) {
+			return true
+		}
+		c.send(party, c.asked[party])
+		got = c.next[party]()
+		return false
+	})
+	return got
+}
+
 func (c conversation) send(party, text string) {
 	switch kind, name, _ := strings.Cut(party, ":"); kind {
 	case "token":
@@ -68,8 +103,8 @@ func (c conversation) send(party, text string) {
 		c.must(json.Unmarshal([]byte(text), &claims))
 		c.tokens[name] = harness.Sign(c.t, claims)
 	case "sql":
-		rows := harness.Query[string](c.t, c.relay.DatabaseURL, "SELECT row_to_json(q)::text FROM ("+text+") q")
-		c.next[party] = func() string { return "[" + strings.Join(rows, ",") + "]" }
+		rows := c.query(text)
+		c.next[party] = func() string { return rows }
 	case "http":
 		c.next[party] = c.request(text)
 	case "ws":
@@ -81,6 +116,19 @@ func (c conversation) send(party, text string) {
 	default:
 		c.t.Fatalf("%q is not a party; use token, sql, http or ws", kind)
 	}
+}
+
+// query returns a statement's rows as an array of objects.
+func (c conversation) query(sql string) string {
+	if !strings.HasPrefix(sql, "CALL ") {
+		return "[" + strings.Join(harness.Query[string](c.t, c.relay.DatabaseURL, "SELECT row_to_json(q)::text FROM ("+sql+") q"), ",") + "]"
+	}
+	rows, _ := harness.Connect(c.t, c.relay.DatabaseURL).Query(harness.Context(c.t), sql)
+	results, err := pgx.CollectRows(rows, pgx.RowToMap)
+	c.must(err)
+	text, err := json.Marshal(results)
+	c.must(err)
+	return string(text)
 }
 
 func (c conversation) frames(conn *websocket.Conn) func() string {
