@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -53,7 +52,7 @@ func recordRelease(t *testing.T, version string) {
 	}
 	r, releases := release(filepath.Join(releasesDir, version)), recordedReleases(t)
 	template := r
-	if !slices.Contains(releases, r) {
+	if _, err := os.Stat(r.path("wire.txt")); err != nil {
 		template = releases[len(releases)-1]
 	}
 	r.write(t, "wire.txt", converse(t, template.read(t, "wire.txt"), func(string) {}))

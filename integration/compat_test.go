@@ -30,15 +30,17 @@ func (r release) write(t *testing.T, name, content string) {
 	harness.WriteFile(t, r.path(name), content)
 }
 
-// recordedReleases lists the oldest first.
+// recordedReleases lists the oldest first. A folder with only a transcript has yet to be recorded.
 func recordedReleases(t *testing.T) (releases []release) {
 	t.Helper()
 	dirs, _ := filepath.Glob(releasesDir + "/v*") // The pattern is valid.
-	if len(dirs) == 0 {
-		t.Fatalf("%s holds no release", releasesDir)
-	}
 	for _, dir := range dirs {
-		releases = append(releases, release(dir))
+		if files, _ := filepath.Glob(dir + "/*"); !slices.Equal(files, []string{release(dir).path("wire.txt")}) {
+			releases = append(releases, release(dir))
+		}
+	}
+	if len(releases) == 0 {
+		t.Fatalf("%s holds no release", releasesDir)
 	}
 	slices.SortFunc(releases, func(a, b release) int { return slices.Compare(a.version(), b.version()) })
 	return releases
