@@ -71,6 +71,32 @@ const dumpedEvents = `[
 	{"stream":"chat.général","data":{"b":1.0,"a":12345678901234567890,"b":"\u0000\ud83d 'é' \\"}},
 	{"stream":"orders.us","data":null}]`
 
+// dumpedState follows them, and leaves what [stateOfDumps] asks for. Nothing in it may expire with time.
+const dumpedState = dumpsToken + `
+sql > SELECT gapless.set_retention('row.*', max_events => 1)
+sql > SELECT gapless.allow('bob', 'job.*', '{subscribe}')
+sql > SELECT gapless.cursor() LIKE '7-%' AS announced
+sql ~ [{"announced":true}]
+ws:a > {"type":"HELLO","token":"$all","features":["consumers"]}
+ws:a < {"type":"WELCOME"}
+ws:a > {"type":"PUBLISH","ref":1,"stream":"secret","data":1}
+ws:a < {"type":"OK","id":8}
+ws:a > {"type":"ERASE","ref":2,"stream":"secret","id":8}
+ws:a < {"type":"OK"}
+http:a > POST /v1/events | Authorization: Bearer $all | [{"stream":"row.1","data":1},{"stream":"job.a","data":"done"},{"stream":"job.a","data":"bad"}]
+http:a < {"body":[{"id":10},{"id":11},{"id":12}]}
+ws:a > {"type":"CONSUME","sub":1,"name":"mailer","streams":["job.*"],"from":"earliest","partitions":1,"max_attempts":1}
+ws:a < {"type":"CONSUMING"}
+ws:a < {"type":"ASSIGNED","receipt":"first-receipt"}
+ws:a < {"type":"JOB","id":11}
+ws:a < {"type":"JOB","id":12}
+ws:a > {"type":"NACK","sub":1,"partition":0,"receipt":"first-receipt","id":12,"message":"no such address"}
+ws:a < {"type":"ASSIGNED"}
+ws:a > {"type":"STOP","ref":3,"sub":1}
+ws:a < {"type":"OK"}
+ws:a > {"type":"PUBLISH","ref":4,"stream":"job.a","data":"last","final":true}
+ws:a < {"type":"OK","id":13}`
+
 func recordData(t *testing.T, r release) {
 	relay, token := harness.NewRelay(t, "--jwt-secret", harness.Secret), harness.Token(t, "alice", "*")
 	if answer := relay.Post(dumpedEvents, harness.Bearer(token)); answer.Status != http.StatusOK {
@@ -83,10 +109,11 @@ func recordData(t *testing.T, r release) {
 	}
 	publishInSQL(`'orders.eu', '"conflicting"', key => 'order-7'`)
 	publishInSQL(`'orders.eu', '"from SQL"'`)
+	converseWith(t, relay, dumpedState, func(difference string) { t.Fatalf("dumpedState:%s", difference) })
 	scratch := release(t.TempDir())
 	harness.MustRun(t, "sub", "*", "--after", "2", "--count", "1", "--cursor-file", scratch.path("cursor"), "--url", relay.Addr, "--token", token)
 	r.write(t, "cursor", scratch.read(t, "cursor"))
-	r.write(t, "events.jsonl", harness.MustRun(t, "sub", "*", "--after", "2", "--count", "4", "--url", relay.Addr, "--token", token).Stdout)
+	r.write(t, "events.jsonl", harness.MustRun(t, "sub", "*", "--after", "2", "--count", "8", "--url", relay.Addr, "--token", token).Stdout)
 	relay.Stop()
 	publishInSQL(`'orders.eu', '"waiting"'`)
 
