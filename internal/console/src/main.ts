@@ -5,14 +5,13 @@ import { EventsView } from "./events-view.js";
 import { Health } from "./health.js";
 import { setUpPublishing, setUpTraffic } from "./publish.js";
 import { typedToken } from "./relay.js";
-import { hrefOf, type Route, routeOf } from "./route.js";
+import { hrefOf, JWT, type Route, routeOf } from "./route.js";
 import { setUpStallDemo } from "./stall-demo.js";
 import { renderStatus } from "./status.js";
 import { StreamsView } from "./streams-view.js";
 
 /** Drawing on a clock, and not for each event, keeps its cost the same at any rate. */
 const RENDER_MS = 150;
-const JWT = /eyJ[\w-]+\.[\w-]+\.[\w-]+/;
 
 const health = new Health();
 const eventView = new EventView();

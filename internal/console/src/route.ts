@@ -2,7 +2,9 @@ import { searchOf } from "./relay.js";
 
 const NAMES = ["view", "follow", "at", "event", "find", "sort", "consumer"] as const;
 
-/** What the page shows, as its address has it. Links are made of these names alone, so none can hold a token. */
+export const JWT = /eyJ[\w-]+\.[\w-]+\.[\w-]+/;
+
+/** What the page shows, as its address has it. */
 export type Route = { [name in (typeof NAMES)[number]]?: string };
 
 export function routeOf(href: string): Route {
@@ -10,7 +12,8 @@ export function routeOf(href: string): Route {
   return Object.fromEntries(NAMES.map((name) => [name, searchParams.get(name) || undefined]));
 }
 
-export const hrefOf = (route: Route) => `?${searchOf(route)}`;
+/** A token that was pasted into the wrong field is left out. */
+export const hrefOf = (route: Route) => `?${searchOf(route)}`.replace(new RegExp(JWT, "g"), "");
 
 export const eventHref = ({ stream, id }: { stream: string; id: number }) =>
   hrefOf({ follow: stream, event: id > 0 ? `${id}` : undefined });

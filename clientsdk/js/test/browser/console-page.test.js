@@ -80,7 +80,10 @@ test("the console takes a pasted token, and keeps it out of URLs and storage", a
   await publishFrom(page, stream, '"mine"');
   await shows(page, "#rows", /ada "mine"/);
 
-  assert.ok(![...urls, page.url()].join().includes(token));
+  await page.click("#tab-streams");
+  await page.fill("#find", token);
+  const links = await page.$$eval("a", (all) => all.map((link) => link.href));
+  assert.ok(![...urls, ...links, page.url()].join().includes(token));
   const kept = async () => [document.cookie, localStorage.length, sessionStorage.length, await indexedDB.databases()];
   assert.deepEqual(await page.evaluate(kept), ["", 0, 0, []]);
   await page.reload();
@@ -93,6 +96,7 @@ test("the console hints at other tabs with the same view, until they are closed 
   const hint = (page, state) => page.waitForSelector("#hint", { state });
   const [first, second] = await Promise.all([open(), open()]);
   await Promise.all([hint(first, "visible"), hint(second, "visible")]);
+  await second.bringToFront(); // in Firefox, a key presses no button of a tab that is behind
   await second.press("#hint-dismiss", "Enter");
   await hint(second, "hidden");
   assert.ok(await first.isVisible("#hint"));
