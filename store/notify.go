@@ -86,7 +86,7 @@ func (s *Store) runHints(ctx context.Context) {
 		var n notice
 		select {
 		case <-s.hintDue:
-			if !s.peers.hasPeers() {
+			if !s.peers.needsHints() {
 				continue
 			}
 			n = notice{kind: noticeHint, node: s.node}

@@ -45,13 +45,18 @@ func newPeers(node int64) *peers {
 }
 
 // hasPeers reports whether another node may be listening.
-func (p *peers) hasPeers() bool {
+func (p *peers) hasPeers() bool { return !p.aloneAfter(probeInterval + time.Second) }
+
+// needsHints is hasPeers without the wait for probes, since a node that gets no hint still polls.
+func (p *peers) needsHints() bool { return !p.aloneAfter(0) }
+
+// aloneAfter reports whether there is no sign of another node, after listening for at least so long.
+func (p *peers) aloneAfter(listening time.Duration) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	onlyLease := len(p.holders) == 1 && p.holders[0] == p.node && time.Since(p.surveyedAt) < surveyTTL
-	listenedLongEnough := !p.listeningSince.IsZero() && time.Since(p.listeningSince) > probeInterval+time.Second
-	heardAnother := time.Since(p.heardAt) <= lease.Term
-	return !onlyLease || !listenedLongEnough || heardAnother
+	listenedLongEnough := !p.listeningSince.IsZero() && time.Since(p.listeningSince) >= listening
+	return onlyLease && listenedLongEnough && time.Since(p.heardAt) > lease.Term
 }
 
 func (p *peers) figures() (listening bool, others int) {

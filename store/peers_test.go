@@ -31,6 +31,7 @@ func TestANodeIsAloneOnlyOnEveryProof(t *testing.T) {
 			p.noteSurvey(time.Now(), []int64{self})
 			c.change(p)
 			equal(t, name, !p.hasPeers(), c.alone)
+			equal(t, name+", so it needs no hints", !p.needsHints(), c.alone || name == "it could not hear")
 		})
 	}
 }
