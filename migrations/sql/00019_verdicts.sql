@@ -222,7 +222,13 @@ BEGIN
   prev_ts := head.head_ts;
   ts := head.next_ts;
 
-  IF hopeful AND num_nonnulls(finals, expects, repeats) = 0 THEN
+  IF cardinality(streams) = 1 AND num_nonnulls(finals, expects) = 0 THEN
+    -- A quiet node's usual batch takes one statement, unless there is something to judge.
+    INSERT INTO gapless.log (id, ts, stream, key, sender, data)
+    SELECT prev_id + 1, ts, streams[1], nullif(keys[1], ''), nullif(senders[1], ''), datas[1]
+    WHERE NOT EXISTS (SELECT FROM gapless.key_owner(streams[1], keys[1])) AND NOT EXISTS (SELECT FROM gapless.ended e WHERE e.stream = streams[1]);
+    stored := FOUND;
+  ELSIF hopeful AND num_nonnulls(finals, expects, repeats) = 0 THEN
     IF (SELECT max(r.ts) FROM gapless.removed_keys r WHERE r.ts > gapless.key_cutoff()) IS NULL THEN
       stored := gapless.store_hopefully(prev_id, ts, streams, keys, senders, datas);
     END IF;
