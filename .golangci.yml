@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [interop, release, slow, torture]
+  build-tags: [interop, long, release, slow, torture]
 
 linters:
   default: standard

@@ -20,14 +20,14 @@ build: ## Build bin/gapless
 # Without -count=1, Go would reuse results of tests that build and run the binary.
 # Many tests mostly wait, so more run at once than a small machine has cores.
 test: ## Run the tests on real Postgres (PACKAGES=./store for some)
-	go test -count=1 -parallel 5 $(PACKAGES)
+	go test -count=1 -parallel 8 $(PACKAGES)
 ifeq ($(PACKAGES),./...)
 	@$(MAKE) --no-print-directory test-embed test-js
 endif
 
 # The race detector more than doubles the time, since it slows every relay that a test starts.
-test-race: ## Run the Go tests under the race detector (PACKAGES=./store for some)
-	go test -race -count=1 -timeout 20m -parallel 5 $(PACKAGES)
+test-race: ## Run the Go tests, and the long ones too, under the race detector (PACKAGES=./store for some)
+	go test -race -count=1 -timeout 20m -parallel 5 -tags long $(PACKAGES)
 
 test-embed: ## Run only the tests of examples/embed, which is a module of its own
 	go -C examples/embed test -count=1 ./...

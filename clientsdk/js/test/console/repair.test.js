@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { dev, gapless, inFirefox, nodeClient, startRelay, test, uniqueStream, until } from "../harness/index.js";
-import { consoleContext, openConsole, shownIds, shows, withoutWebSocketStream } from "./console.js";
+import { consoleContext, openConsole, shownIds, shows, withoutWebSocketStream } from "../browser/console.js";
 
 /** Firefox has no WebSocketStream, so there the relay cannot be made to feel a stall. */
 const testPausing = inFirefox ? () => {} : test;

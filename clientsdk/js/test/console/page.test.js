@@ -10,8 +10,8 @@ import {
   uniqueStream,
   until,
 } from "../harness/index.js";
-import { consoleContext, openConsole, publishFrom, shownIds, shows } from "./console.js";
-import { publishMany } from "./follower.js";
+import { consoleContext, openConsole, publishFrom, shownIds, shows } from "../browser/console.js";
+import { publishMany } from "../browser/follower.js";
 
 test("serve has no console unless asked, and names the flag", async (t) => {
   const answer = await fetch((await startRelay(t)).url);
