@@ -37,6 +37,7 @@ var panels = []panel{
 	{"cold", perSecond, "events a second; more is better"},
 	{"latency", medianMS, "median in milliseconds; less is better"},
 	{"latency", p99MS, "99th percentile in milliseconds; less is better"},
+	{"rooms", perCPUSecond, "deliveries for each CPU second; more is better"},
 	{"memory", perConnectionKiB, "KiB for each; less is better"},
 }
 
