@@ -86,13 +86,23 @@ func (c *conn) writeDeliveries(next func(context.Context) (session.Batch, error)
 // its "{", after the type and the subscription. A large event's is left for the caller to send.
 func encodeBatch(batch *session.Batch) []byte {
 	message := batch.Buffer()[:headerBytes]
+	var start []byte // of the latest plain event, which the next of its subscription copies
+	var startSub int64
 	for _, d := range batch.Deliveries() {
 		message = append(message, ',')
 		if d.Event == nil {
 			message = d.Frame.AppendJSON(message)
 			continue
 		}
-		message = appendEventStart(message, d)
+		if d.Frame != nil || d.Event.IsNotice() || d.Event.IsAccess() {
+			message = appendEventStart(message, d)
+		} else if start != nil && d.Sub == startSub {
+			message = append(message, start...)
+		} else {
+			at := len(message)
+			message = appendEventStart(message, d)
+			start, startSub = message[at:], d.Sub
+		}
 		if batch.Large == nil {
 			message = append(message, d.Event.JSON[1:]...)
 		}
