@@ -1,0 +1,1 @@
+export { type LatestOptions, type LatestView, latest } from "./latest-view.js";

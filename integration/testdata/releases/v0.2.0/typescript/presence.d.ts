@@ -1,0 +1,2 @@
+export { type PresenceOptions, presence, type Room } from "./presence-room.js";
+export type { Member } from "./presence-roster.js";
