@@ -58,12 +58,16 @@ func TestANodeStopsHopingOnceAKeyWasTaken(t *testing.T) {
 	equal(t, "hopeful after a resend", a.hopeful(newBatch(appends)), false)
 }
 
-const (
-	// removeFirst is what retention and the erase of a sender do without the append lock.
-	removeFirst = `SELECT gapless.delete_rows('{1}', keep_positions => true, keep_keys => true)`
-	resendFirst = `SELECT coalesce(verdicts #>> '{0,reason}', 'stored')
-		FROM gapless.append_batch(1, 1, '{a}', '{k}', '{""}', '{1}', NULL, NULL, NULL, NULL, hopeful => true)`
-)
+// removeFirst is what retention and the erase of a sender do without the append lock.
+const removeFirst = `SELECT gapless.delete_rows('{1}', keep_positions => true, keep_keys => true)`
+
+// eachResend runs a test with each way in which append_batch inserts before it judges.
+// resend repeats the first event, and log is what is stored once that was removed.
+func eachResend(t *testing.T, test func(t *testing.T, resend, log string)) {
+	const call = `SELECT coalesce(verdicts #>> '{0,reason}', 'stored') FROM gapless.append_batch(1, 1, %s, NULL, NULL, NULL, NULL, hopeful => true)`
+	t.Run("alone", func(t *testing.T) { test(t, fmt.Sprintf(call, `'{a}', '{k}', '{""}', '{1}'`), "2") })
+	t.Run("in a batch", func(t *testing.T) { test(t, fmt.Sprintf(call, `'{a,b}', '{k,l}', '{"",""}', '{1,3}'`), "2 3") })
+}
 
 func newDatabaseWithAKey(t *testing.T) *database {
 	d := newDatabase(t)
@@ -73,28 +77,32 @@ func newDatabaseWithAKey(t *testing.T) *database {
 }
 
 func TestAHopefulAppendDoesNotWaitForARemoval(t *testing.T) {
-	d := newDatabaseWithAKey(t)
-	d.session().exec(`BEGIN; ` + removeFirst)
-	d.exec(`BEGIN; CALL gapless.begin_write()`)
-	equal(t, "the resend", d.text(resendFirst), "duplicate")
-	equal(t, "the caller's lock_timeout", d.text(`SELECT current_setting('lock_timeout')`), "10s")
+	eachResend(t, func(t *testing.T, resend, _ string) {
+		d := newDatabaseWithAKey(t)
+		d.session().exec(`BEGIN; ` + removeFirst)
+		d.exec(`BEGIN; CALL gapless.begin_write()`)
+		equal(t, "the resend", d.text(resend), "duplicate")
+		equal(t, "the caller's lock_timeout", d.text(`SELECT current_setting('lock_timeout')`), "10s")
+	})
 }
 
 func TestAHopefulAppendDoesNotReviveAnEventThatIsRemovedMeanwhile(t *testing.T) {
-	d := newDatabaseWithAKey(t)
-	d.exec(`CREATE FUNCTION public.pause() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+	eachResend(t, func(t *testing.T, resend, log string) {
+		d := newDatabaseWithAKey(t)
+		d.exec(`CREATE FUNCTION public.pause() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
 		AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
 		CREATE TRIGGER pause BEFORE INSERT ON gapless.log EXECUTE FUNCTION public.pause()`)
-	remover, appender := d.session(), d.session()
-	remover.exec(`BEGIN; SELECT pg_advisory_xact_lock(1); ` + removeFirst)
-	var verdict string
-	done := make(chan error)
-	go func() { done <- appender.conn.QueryRow(t.Context(), resendFirst).Scan(&verdict) }()
-	eventually(t, "the insert has begun", func() bool {
-		return d.text(`SELECT cardinality(pg_blocking_pids($1))::text`, appender.conn.PgConn().PID()) == "1"
+		remover, appender := d.session(), d.session()
+		remover.exec(`BEGIN; SELECT pg_advisory_xact_lock(1); ` + removeFirst)
+		var verdict string
+		done := make(chan error)
+		go func() { done <- appender.conn.QueryRow(t.Context(), resend).Scan(&verdict) }()
+		eventually(t, "the insert has begun", func() bool {
+			return d.text(`SELECT cardinality(pg_blocking_pids($1))::text`, appender.conn.PgConn().PID()) == "1"
+		})
+		remover.exec(`COMMIT`)
+		must(t, <-done)
+		equal(t, "the resend", verdict, "duplicate")
+		equal(t, "log", d.stored(), log)
 	})
-	remover.exec(`COMMIT`)
-	must(t, <-done)
-	equal(t, "the resend", verdict, "duplicate")
-	equal(t, "log", d.stored(), "2")
 }
