@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { dev, test, uniqueStream } from "../harness/index.js";
 import { consoleContext, openConsole, pasted, shows, store } from "../browser/console.js";
+import { dev, test, uniqueStream } from "../harness/index.js";
 
 test("the console shows all of an event token for token, and copies it as stored", async (t) => {
   const stream = `${uniqueStream()}"data":`;

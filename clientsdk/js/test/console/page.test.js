@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { consoleContext, openConsole, publishFrom, shownIds, shows } from "../browser/console.js";
+import { publishMany } from "../browser/follower.js";
 import {
   dev,
   inFirefox,
@@ -10,8 +12,6 @@ import {
   uniqueStream,
   until,
 } from "../harness/index.js";
-import { consoleContext, openConsole, publishFrom, shownIds, shows } from "../browser/console.js";
-import { publishMany } from "../browser/follower.js";
 
 test("serve has no console unless asked, and names the flag", async (t) => {
   const answer = await fetch((await startRelay(t)).url);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { dev, gapless, inFirefox, nodeClient, startRelay, test, uniqueStream, until } from "../harness/index.js";
 import { consoleContext, openConsole, shownIds, shows, withoutWebSocketStream } from "../browser/console.js";
+import { dev, gapless, inFirefox, nodeClient, startRelay, test, uniqueStream, until } from "../harness/index.js";
 
 /** Firefox has no WebSocketStream, so there the relay cannot be made to feel a stall. */
 const testPausing = inFirefox ? () => {} : test;
