@@ -80,9 +80,9 @@ func TestAHopefulAppendDoesNotWaitForARemoval(t *testing.T) {
 	eachResend(t, func(t *testing.T, resend, _ string) {
 		d := newDatabaseWithAKey(t)
 		d.session().exec(`BEGIN; ` + removeFirst)
-		d.exec(`BEGIN; CALL gapless.begin_write()`)
+		d.exec(`BEGIN; SET LOCAL lock_timeout = '1h'; SET LOCAL statement_timeout = '20s'`) // so that a wait is an error
 		equal(t, "the resend", d.text(resend), "duplicate")
-		equal(t, "the caller's lock_timeout", d.text(`SELECT current_setting('lock_timeout')`), "10s")
+		equal(t, "the caller's lock_timeout", d.text(`SELECT current_setting('lock_timeout')`), "1h")
 	})
 }
 
