@@ -30,6 +30,7 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add(`[{"type":"JOIN","ref":1,"stream":"a","session":"s","member":"m","data":{"x":1}},{"type":"LEAVE","ref":2,"stream":"a","session":"s"}]`)
 	f.Add(`[{"type":"MEMBERS","ref":1,"stream":"a","after_member":"m","limit":2},
 		{"type":"ROSTER","ref":1,"members":[{"member":"n","data":null,"since":5}],"count":2,"more":true,"id":3,"ts":5}]`)
+	f.Add(`{"type":"ROSTER","ref":1,"members":[{}],"count":0,"more":true,"id":0}`)
 	f.Add(`[{"type":"CONSUME","sub":1,"name":"c","streams":["a.*"],"after":1,"after_ts":2,"partitions":256,"max_attempts":3},
 		{"type":"CONSUMING","sub":1,"partitions":1},{"type":"ALIVE","sub":1},{"type":"STOP","ref":1,"sub":1}]`)
 	f.Add(`[{"type":"ASSIGNED","sub":1,"partition":0,"receipt":"r."},{"type":"REVOKE","sub":1,"partition":255,"lost":true},

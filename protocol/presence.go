@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 )
 
@@ -72,16 +73,20 @@ func (d *decoder) readPresenceField(field fieldSet, v value) (err error) {
 	case fieldAfterMember:
 		f.AfterMember, err = v.asString()
 	case fieldMembers:
-		d.roster().Members = nil
-		if json.Unmarshal(v.text, &d.roster().Members) != nil {
-			err = errors.New("must be an array of members")
-		}
+		d.roster().Members, err = asMembers(v)
 	case fieldCount:
 		d.roster().Count, err = v.asInt(0, math.MaxInt64)
 	default:
 		err = d.readConsumerField(field, v)
 	}
 	return err
+}
+
+func asMembers(v value) (members []Member, err error) {
+	if json.Unmarshal(v.text, &members) != nil || slices.ContainsFunc(members, func(m Member) bool { return m.Data == nil }) {
+		return nil, errors.New("must be an array of members, each with its data")
+	}
+	return members, nil
 }
 
 func (d *decoder) roster() *Roster {
