@@ -187,3 +187,35 @@ func TestRestoredBackupIsNeverResumedInSilence(t *testing.T) {
 		}
 	}
 }
+
+func TestAGrantThatAFailoverLostIsForgotten(t *testing.T) {
+	t.Parallel()
+	primary := migratedServer(t)
+	standby := primary.NewStandby()
+	primary.Set("synchronous_standby_names", "*")
+	admin := harness.Connect(t, primary.URL())
+	harness.AwaitSQL(t, admin, "EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')")
+	relay := harness.StartRelay(t, eitherServer(t, primary, standby), storedGrantFlags...)
+	harness.ExecSQL(t, admin, `SELECT gapless.allow('bob', 'room.1', '{subscribe}')`)
+	bob := socketReader(t, followAllowed(relay, bareToken(t, "bob"), "room.*"))
+	bob.want("=room.1")
+	for range 2 { // the second drain begins after bob's load
+		harness.ExecSQL(t, admin, `SELECT gapless.publish('room.1', '"before"')`)
+		bob.want("before")
+	}
+
+	// A commit whose wait for the standby is cancelled shows just as early as this one.
+	standby.Stop()
+	harness.ExecSQL(t, admin, `SET synchronous_commit = local`)
+	harness.ExecSQL(t, admin, `SELECT gapless.allow('ann', 'room.1', '{subscribe}')`)
+	token := bareToken(t, "ann")
+	ann := relay.ClientWith(token)
+	primary.Kill()
+	standby.Start()
+	standby.Promote()
+
+	ann.ExpectClose(protocol.CloseTryAgain)
+	wantWords(t, "a page", pageWords(t, relay.Page("stream=room.1", harness.Bearer(token))), "forbidden")
+	harness.ExecSQL(t, harness.Connect(t, standby.URL()), `SELECT gapless.publish('room.1', '"after"')`)
+	bob.want("after")
+}

@@ -182,7 +182,7 @@ func (r *Relay) openLog(ctx context.Context) (err error) {
 	}
 	if c.StoredGrants {
 		r.node.Grants = access.New(r.node.Memory)
-		config.OnMissedGrants = r.node.Grants.NoteMissed
+		config.OnMissedGrants, config.OnServerChanged = r.node.Grants.NoteMissed, r.node.Grants.ForgetLoadedSince
 	}
 	if r.node.Store, err = store.Open(config); err != nil {
 		return err

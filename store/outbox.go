@@ -37,6 +37,7 @@ type outbox struct {
 	due   notify.Signal
 
 	// Owned by run.
+	server   int64 // of the latest drain
 	head     int64 // after the previous batch of a backlog, or else 0
 	sharedAt time.Time
 	// lookedAt is when the drain began that found the rows which are being moved.
@@ -174,6 +175,7 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		o.noteFailure(ctx, err)
 		return pollInterval
 	}
+	o.noteServer(mark.server)
 	o.noteSuccess(mark, waited)
 	o.settled, o.rest = settled, min(time.Duration(taken)*restPerRow, longestBusyRest)
 	if waited != nil {
@@ -204,6 +206,17 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		o.head = after
 	}
 	return 0
+}
+
+// noteServer must come before noteSuccess, while emptiedAsOf is still that of the previous server.
+func (o *outbox) noteServer(server int64) {
+	if tell := o.store.config.OnServerChanged; tell != nil && o.server != 0 && server != o.server {
+		o.mu.Lock()
+		safeAsOf := o.emptiedAsOf
+		o.mu.Unlock()
+		tell(safeAsOf)
+	}
+	o.server = server
 }
 
 func (o *outbox) noteSuccess(mark watermark, waited *time.Duration) {

@@ -84,6 +84,8 @@ type entry struct {
 	early map[string]change
 	// loadedAt is the head of the load's snapshot, which had every change up to it.
 	loadedAt int64
+	// installedAt is a time after that snapshot.
+	installedAt time.Time
 
 	// table has the subject's grants, and everyone's templates. Everyone's other grants are in shared.
 	table  table

@@ -114,7 +114,7 @@ func (c *Cache) install(e *entry, headID int64, grants []grant) {
 		c.dropLocked(e, memory.ErrFull)
 		return
 	}
-	e.table, e.templates, e.loadedAt = own, templates, headID
+	e.table, e.templates, e.loadedAt, e.installedAt = own, templates, headID, time.Now()
 	if e.subject != everyone {
 		all := c.entries[everyone]
 		e.shared = &all.table

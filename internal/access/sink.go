@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/gapless-relay/gapless/protocol"
 	"github.com/gapless-relay/gapless/store"
@@ -154,12 +155,25 @@ func (e *entry) appendNotifications(due []notification, within protocol.Patterns
 // NoteMissed says that retention has removed changes which the follower had not read.
 func (c *Cache) NoteMissed() { c.void(false) }
 
-// void drops every entry, and ends the sessions that used one.
-func (c *Cache) void(rewound bool) {
+// ForgetLoadedSince drops the entries that may hold a change which the database has lost.
+//
+// A load sees changes that are still in the outbox. One whose commit did not wait for the standby
+// can vanish in a failover, and since it never reached the log, no rewind says so.
+func (c *Cache) ForgetLoadedSince(safeAsOf time.Time) {
+	c.voidWhere(false, func(e *entry) bool { return !e.loaded || !e.installedAt.Before(safeAsOf) })
+}
+
+func (c *Cache) void(rewound bool) { c.voidWhere(rewound, func(*entry) bool { return true }) }
+
+// voidWhere drops the doubtful entries, or all if everyone's is one, and ends the sessions that used them.
+func (c *Cache) voidWhere(rewound bool, doubtful func(*entry) bool) {
 	var holders []Holder
 	c.mu.Lock()
+	all := c.entries[everyone] != nil && doubtful(c.entries[everyone])
 	for _, e := range c.entries {
-		if e.loaded {
+		if !all && !doubtful(e) {
+			continue
+		} else if e.loaded {
 			holders = slices.AppendSeq(holders, maps.Keys(e.holders))
 		}
 		c.dropLocked(e, errNotLoaded)
