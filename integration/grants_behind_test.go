@@ -106,7 +106,7 @@ func TestANodeThatIsHeldBackReadsNothingAheadOfItsRights(t *testing.T) {
 	// A page of the past does not wait for the node. Its answer shows that the queries sent before it have had their turn.
 	prober, past := behind.ClientWith(token), protocol.Frame{Type: protocol.TypeHistory, Streams: []string{"room.1"}, Limit: 1}
 
-	release := holdFollower(t, proxy)
+	release := holdLanes(t, proxy, "follow")
 	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2'), gapless.publish('room.2', '"secret"'),
 		gapless.allow('bob', 'room.7', '{subscribe}'), gapless.publish('room.7', '"welcome"'), gapless.publish('room.1', '"last"')`)
 	current.want("-room.2 +room.7 welcome last")
@@ -169,7 +169,7 @@ func TestANodeThatMayHaveMissedAChangeLoadsItsGrantsAgain(t *testing.T) {
 	current.want("=room.1,room.2 first")
 	socketReader(t, client).want("=room.1,room.2 first")
 
-	release := holdFollower(t, proxy)
+	release := holdLanes(t, proxy, "follow", "outbox") // a drain of its own would hand it the change
 	harness.ExecSQL(t, conn, `SELECT gapless.disallow('bob', 'room.2'), gapless.publish('room.2', '"secret"')`)
 	current.want("-room.2")
 	harness.MustRun(t, "trim", "--through", "4", "--database-url", databaseURL)

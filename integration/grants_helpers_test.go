@@ -159,28 +159,27 @@ func awaitListed(t *testing.T, node *harness.Relay, token, stream string) {
 	})
 }
 
-// holdFollower keeps the answers to a node's polls from it, and lets its other queries through.
-// It returns once a poll is being held.
-func holdFollower(t *testing.T, proxy *harness.Proxy) (release func()) {
+// holdLanes keeps the answers to a node's statements in some lanes from it, and lets its other
+// queries through. It returns once one of each is being held.
+func holdLanes(t *testing.T, proxy *harness.Proxy, lanes ...string) (release func()) {
 	t.Helper()
 	var mu sync.Mutex
-	held, released := make(chan struct{}, 1), false
+	held, released := map[string]bool{}, false
 	proxy.OnData(func(link *harness.Link, direction harness.Direction, data []byte) {
 		mu.Lock()
 		defer mu.Unlock()
-		if !released && direction == harness.ToServer && bytes.Contains(data, []byte("follow 1")) {
-			link.Hold(harness.ToClient)
-			select {
-			case held <- struct{}{}:
-			default:
+		for _, lane := range lanes {
+			if !released && direction == harness.ToServer && bytes.Contains(data, []byte(lane+" 1 */")) {
+				link.Hold(harness.ToClient)
+				held[lane] = true
 			}
 		}
 	})
-	select {
-	case <-held:
-	case <-harness.Context(t).Done():
-		t.Fatal("the node never polled")
-	}
+	harness.Eventually(t, "a statement in each lane", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return len(held) == len(lanes)
+	})
 	return func() {
 		mu.Lock()
 		released = true
