@@ -172,10 +172,14 @@ func TestARestoreTakesAConsumerBackWithTheLog(t *testing.T) {
 	db = harness.Connect(t, server.URL())
 	publishJobs(t, db, 1, "job.new")
 	wantSQLError(t, db, ackSQL(lost), notInPrerequisiteState, "no longer holds")
+	// Either may count as a repeat: the old worker can get the partition back before its node sees the rewind.
 	worker = startWireWorker(t, node, consumeFrame(1, 0))
-	worker.wantJob(1, 0)
-	if job := worker.wantJob(2, 0); job.Stream != "job.new" {
-		t.Errorf("got %s, want the new event 2", harness.Show(job))
+	for i, stream := range []string{"job.a", "job.new"} {
+		job := worker.next()
+		if job.Type != protocol.TypeJob || job.ID != int64(i+1) || job.Stream != stream {
+			t.Fatalf("got %s, want job %d of %s", harness.Show(job), i+1, stream)
+		}
+		worker.ack(job)
 	}
 }
 
