@@ -199,10 +199,8 @@ func TestAGrantThatAFailoverLostIsForgotten(t *testing.T) {
 	harness.ExecSQL(t, admin, `SELECT gapless.allow('bob', 'room.1', '{subscribe}')`)
 	bob := socketReader(t, followAllowed(relay, bareToken(t, "bob"), "room.*"))
 	bob.want("=room.1")
-	for range 2 { // the second drain begins after bob's load
-		harness.ExecSQL(t, admin, `SELECT gapless.publish('room.1', '"before"')`)
-		bob.want("before")
-	}
+	// A refusal waits for a drain and a poll, so the node has then followed all that bob's load saw.
+	wantWords(t, "a page", pageWords(t, relay.Page("stream=room.2", harness.Bearer(bareToken(t, "bob")))), "forbidden")
 
 	// A commit whose wait for the standby is cancelled shows just as early as this one.
 	standby.Stop()

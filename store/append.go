@@ -82,10 +82,10 @@ func (a *appender) commit(ctx context.Context, appends []Append, crowd bool) err
 			s.config.OnCommit(len(events), time.Since(began))
 		}
 		s.hintDue.Notify()
-		if crowd {
-			s.follower.handOver(r.prev, events)
+		if own := (ownBatch{server: r.server, prev: r.prev, events: events}); crowd {
+			s.follower.handOver(own)
 		} else {
-			s.follower.offer(r.prev, events)
+			s.follower.offer(own)
 		}
 	}
 	answerAll := func() {
@@ -107,6 +107,7 @@ type appendResult struct {
 	prev     protocol.Cursor
 	ts       int64
 	verdicts []verdict
+	server   int64
 }
 
 func (a *appender) call(ctx context.Context, b *batch) (r appendResult, err error) {
@@ -115,7 +116,7 @@ func (a *appender) call(ctx context.Context, b *batch) (r appendResult, err erro
 	err = s.retry(ctx, "append", s.lanes.append, pgpool.Query{
 		SQL:  `CALL gapless.append_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
 		Args: slices.Concat([]any{s.node, a.seq}, columns(b.rows), b.conditions(), []any{a.hopeful(b)}),
-		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.verdicts},
+		Into: []any{&r.prev.ID, &r.prev.TS, &r.ts, &r.verdicts, &r.server},
 	})
 	if len(r.verdicts) > 0 {
 		a.verdictAt = time.Now()

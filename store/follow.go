@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,9 +55,11 @@ type follower struct {
 	head, floor protocol.Cursor
 	// unnoticed is the database's count of the erases that need [RemovalSink.DropRemoved].
 	unnoticed int64
+	// server is the gapless.server_start of the latest poll.
+	server int64
 	// target is the database's head as of targetAt, which the sink has yet to reach.
 	target     int64
-	targetAt   time.Time
+	targetAt   moment
 	surveyedAt time.Time
 
 	// finalsUsed is set before the sink is given a final event, or a head that lies beyond one.
@@ -68,16 +69,24 @@ type follower struct {
 
 	// mu guards the fields below, which CatchUp reads.
 	mu sync.Mutex
-	// caughtUpAt is a time such that the sink has every event committed before it.
-	caughtUpAt time.Time
+	// caughtUpAt is a moment such that the sink has every event committed before it.
+	caughtUpAt moment
 	// polled is closed and replaced after each poll.
 	polled chan struct{}
 }
 
+// A moment is the start of a poll. What SQL had committed before drainedAsOf is in the log that the poll reads.
+type moment struct {
+	time.Time
+	drainedAsOf time.Time
+}
+
+// An ownBatch has events that this node has just committed after prev, on that server.
 type ownBatch struct {
+	server int64
 	prev   protocol.Cursor
 	events []protocol.Event
-	// routed, unless nil, is closed when the follower is done with the batch.
+	// routed is closed when the follower is done with a batch that it took from idle.
 	routed chan struct{}
 }
 
@@ -117,7 +126,8 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r pageResult // an empty page, for the log's bounds
 	var seen survey
-	if err := f.store.lanes.follow.Run(ctx, outageLimit, seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node)); err != nil {
+	q := withServer(seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node), &f.server)
+	if err := f.store.lanes.follow.Run(ctx, outageLimit, q); err != nil {
 		return err
 	}
 	f.store.health.measure(func(figures *Health) { figures.Upgraded = seen.upgraded })
@@ -133,16 +143,15 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 }
 
 func (f *follower) reset(r pageResult) {
-	f.head, f.floor, f.targetAt = r.head, r.floor, time.Time{}
+	f.head, f.floor, f.targetAt = r.head, r.floor, moment{}
 	f.removed = r.removedID
 	f.sink.Reset(f.head, f.floor)
 	f.sink.NoteRemoved(f.removed)
 }
 
-// offer passes on events that this node has just committed after prev.
-func (f *follower) offer(prev protocol.Cursor, events []protocol.Event) {
+func (f *follower) offer(batch ownBatch) {
 	select {
-	case f.own <- ownBatch{prev: prev, events: events}:
+	case f.own <- batch:
 	default:
 		f.due.Notify()
 	}
@@ -150,8 +159,8 @@ func (f *follower) offer(prev protocol.Cursor, events []protocol.Event) {
 
 // handOver is offer, but waits briefly for the events to be routed, unless the follower is busy. A client that
 // both publishes and subscribes then gets its answer and its events in one write, which is most of what each costs.
-func (f *follower) handOver(prev protocol.Cursor, events []protocol.Event) {
-	batch := ownBatch{prev, events, make(chan struct{})}
+func (f *follower) handOver(batch ownBatch) {
+	batch.routed = make(chan struct{})
 	select {
 	case f.idle <- batch:
 		select {
@@ -159,7 +168,7 @@ func (f *follower) handOver(prev protocol.Cursor, events []protocol.Event) {
 		case <-time.After(handOverWait):
 		}
 	default:
-		f.offer(prev, events)
+		f.offer(batch)
 	}
 }
 
@@ -194,8 +203,8 @@ func (f *follower) deliverOwn(batch ownBatch) {
 	if n := f.head.ID - batch.prev.ID; n > 0 && n <= int64(len(rest)) {
 		rest, follows = rest[n:], rest[n-1].Cursor() == f.head
 	}
-	if !follows {
-		f.due.Notify() // another node came between, or the log was rewound
+	if !follows || batch.server != f.server {
+		f.due.Notify() // another node came between, the log was rewound, or the server has changed
 	} else if len(rest) > 0 {
 		f.deliver(protocol.Page{Events: rest, Next: rest[len(rest)-1].Cursor()})
 	}
@@ -225,40 +234,19 @@ func (s plainSink) DeliverPage(page protocol.Page) {
 	}
 }
 
-// A survey is what a poll learns of the server, beside the log.
-type survey struct {
-	taken      bool
-	now        time.Time
-	holders    []int64
-	queueUsage float64
-	upgraded   bool
-	unnoticed  int64
-	finalsUsed bool
-	// inquired is set if an inquiry waits for this node, whose listener may not have heard of it.
-	inquired bool
-}
-
-// addTo makes the query of a page take the survey too.
-func (s *survey) addTo(q pgpool.Query, node int64) pgpool.Query {
-	q.SQL = "SELECT clock_timestamp(), gapless.lease_holders('0'), pg_notification_queue_usage(), " +
-		"gapless.upgrade_finished(), gapless.unnoticed_erases(), gapless.finals_used(), " +
-		"gapless.unanswered_inquiries($" + strconv.Itoa(len(q.Args)+1) + ") IS NOT NULL, " + pageSQL
-	q.Args = append(q.Args, node)
-	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed, &s.finalsUsed, &s.inquired}, q.Into...)
-	return q
-}
-
 // poll reads one page past the head. It waits for as long as the answer takes,
 // since a slow link would never finish a read that was begun again.
 func (f *follower) poll(ctx context.Context) {
 	s, began := f.store, time.Now()
+	drainedAsOf := s.outbox.drainedAsOf()
 	var r pageResult
+	var server int64
 	q := r.queryFor([]string{}, everyPrefix, protocol.Query{After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
 		q = seen.addTo(q, s.node)
 	}
-	_, err := s.lanes.follow.RunUntil(ctx, q, func(silence time.Duration) bool {
+	_, err := s.lanes.follow.RunUntil(ctx, withServer(q, &server), func(silence time.Duration) bool {
 		if silence >= pgpool.Silence {
 			s.noteRead(time.Now().Add(-silence), pgpool.ErrSilent)
 			f.wakeWaiters()
@@ -285,6 +273,7 @@ func (f *follower) poll(ctx context.Context) {
 	if seen.taken {
 		f.clockOffset.Store(int64(time.Until(seen.now)))
 	}
+	f.noteServer(server)
 	f.apply(ctx, r)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
 	if seen.taken {
@@ -297,7 +286,16 @@ func (f *follower) poll(ctx context.Context) {
 		s.noteLogAhead(aheadOf(seen.now, r.head))
 		s.health.measure(func(figures *Health) { figures.QueueUsage, figures.Upgraded = seen.queueUsage, seen.upgraded })
 	}
-	f.noteProgress(began, r.head.ID)
+	f.noteProgress(moment{began, drainedAsOf}, r.head.ID)
+}
+
+// noteServer comes before the server's first page. If a failover has lost an event that the sink
+// had, that page shows a rewind. Nothing shows the loss of one that it had yet to get.
+func (f *follower) noteServer(server int64) {
+	if tell := f.store.config.OnServerChanged; tell != nil && server != f.server {
+		tell(f.caughtUpAt.drainedAsOf)
+	}
+	f.server = server
 }
 
 func aheadOf(now time.Time, head protocol.Cursor) time.Duration {
@@ -345,12 +343,12 @@ func (f *follower) apply(ctx context.Context, r pageResult) {
 
 // noteProgress moves caughtUpAt. Under steady load no poll may end at the head, so
 // it is enough to pass a head that an earlier poll saw.
-func (f *follower) noteProgress(began time.Time, databaseHead int64) {
+func (f *follower) noteProgress(began moment, databaseHead int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
 	case f.head.ID >= databaseHead:
-		f.caughtUpAt, f.targetAt = began, time.Time{}
+		f.caughtUpAt, f.targetAt = began, moment{}
 	case f.targetAt.IsZero():
 		f.target, f.targetAt = databaseHead, began
 	case f.head.ID >= f.target:

@@ -43,13 +43,13 @@ func TestAnOwnBatchThatAPollOvertookNeedsNoOtherPoll(t *testing.T) {
 func TestACrowdsAnswersWaitOnlyBrieflyAndOnlyForAnIdleFollower(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, began := newFollower(nil), time.Now()
-		f.handOver(protocol.Cursor{}, nil)
+		f.handOver(ownBatch{})
 		equal(t, "the wait for a busy follower", time.Since(began), 0)
 		equal(t, "batches left for it", len(f.own), 1)
 
 		go func() { <-f.idle }()
 		synctest.Wait()
-		f.handOver(protocol.Cursor{}, nil)
+		f.handOver(ownBatch{})
 		equal(t, "the wait for a slow one", time.Since(began), handOverWait)
 		equal(t, "batches left for it", len(f.own), 1)
 	})

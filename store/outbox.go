@@ -37,7 +37,6 @@ type outbox struct {
 	due   notify.Signal
 
 	// Owned by run.
-	server   int64 // of the latest drain
 	head     int64 // after the previous batch of a backlog, or else 0
 	sharedAt time.Time
 	// lookedAt is when the drain began that found the rows which are being moved.
@@ -109,6 +108,13 @@ func (s *Store) AwaitDrain(ctx context.Context, asOf time.Time) time.Time {
 	}
 }
 
+// drainedAsOf returns a time such that what SQL had committed before it is in the log.
+func (o *outbox) drainedAsOf() time.Time {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.emptiedAsOf
+}
+
 // resetWatermark is called when the server may have lost transactions, and so give their ids out again.
 func (o *outbox) resetWatermark() {
 	o.mu.Lock()
@@ -175,7 +181,6 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		o.noteFailure(ctx, err)
 		return pollInterval
 	}
-	o.noteServer(mark.server)
 	o.noteSuccess(mark, waited)
 	o.settled, o.rest = settled, min(time.Duration(taken)*restPerRow, longestBusyRest)
 	if waited != nil {
@@ -188,7 +193,7 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 	}
 	o.head = 0
 	if moved != nil {
-		s.follower.offer(protocol.Cursor{ID: before, TS: moved.PrevTS}, moved.after(before))
+		s.follower.offer(ownBatch{server: mark.server, prev: protocol.Cursor{ID: before, TS: moved.PrevTS}, events: moved.after(before)})
 		s.hintDue.Notify()
 	} else if taken > 0 {
 		s.noteAppended()
@@ -206,17 +211,6 @@ func (o *outbox) drain(ctx context.Context) (pause time.Duration) {
 		o.head = after
 	}
 	return 0
-}
-
-// noteServer must come before noteSuccess, while emptiedAsOf is still that of the previous server.
-func (o *outbox) noteServer(server int64) {
-	if tell := o.store.config.OnServerChanged; tell != nil && o.server != 0 && server != o.server {
-		o.mu.Lock()
-		safeAsOf := o.emptiedAsOf
-		o.mu.Unlock()
-		tell(safeAsOf)
-	}
-	o.server = server
 }
 
 func (o *outbox) noteSuccess(mark watermark, waited *time.Duration) {

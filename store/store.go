@@ -52,8 +52,8 @@ type Config struct {
 	// OnMissedGrants, unless nil, is told when retention may have removed changes of stored
 	// grants before the sink was given them. It comes before that page, and must not block.
 	OnMissedGrants func()
-	// OnServerChanged, unless nil, is told after a restart or a failover of the database. What SQL had
-	// committed before safeAsOf is in the log, and anything later may have been lost. It must not block.
+	// OnServerChanged, unless nil, is told of a restart or a failover of the database, before the sink gets
+	// any later event. What SQL committed after safeAsOf may be lost with no rewind. It must not block.
 	OnServerChanged func(safeAsOf time.Time)
 	// OnCommit, unless nil, is told of each append: how many events it stored, and
 	// how long that took. It must not block.

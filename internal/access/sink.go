@@ -157,8 +157,8 @@ func (c *Cache) NoteMissed() { c.void(false) }
 
 // ForgetLoadedSince drops the entries that may hold a change which the database has lost.
 //
-// A load sees changes that are still in the outbox. One whose commit did not wait for the standby
-// can vanish in a failover, and since it never reached the log, no rewind says so.
+// A load sees changes that the follower has not, even some that are still in the outbox. One that the
+// standby did not have vanishes in a failover, and no rewind says so.
 func (c *Cache) ForgetLoadedSince(safeAsOf time.Time) {
 	c.voidWhere(false, func(e *entry) bool { return !e.loaded || !e.installedAt.Before(safeAsOf) })
 }

@@ -251,7 +251,8 @@ END $$;
 CREATE PROCEDURE gapless.append_events(
   writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[],
   finals boolean[] DEFAULT NULL, expects bigint[] DEFAULT NULL, group_ends int[] DEFAULT NULL, repeats int[] DEFAULT NULL, hopeful boolean DEFAULT false,
-  INOUT prev_id bigint DEFAULT NULL, INOUT prev_ts bigint DEFAULT NULL, INOUT ts bigint DEFAULT NULL, INOUT verdicts jsonb DEFAULT NULL)
+  INOUT prev_id bigint DEFAULT NULL, INOUT prev_ts bigint DEFAULT NULL, INOUT ts bigint DEFAULT NULL, INOUT verdicts jsonb DEFAULT NULL,
+  INOUT server bigint DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
   answer record;
@@ -263,6 +264,7 @@ BEGIN
   ts := answer.ts;
   verdicts := answer.verdicts;
   COMMIT;
+  server := gapless.server_start();
 END $$;
 
 -- outbox_move takes those of the given publishes that are still there. Each goes to

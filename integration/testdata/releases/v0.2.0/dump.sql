@@ -206,7 +206,7 @@ BEGIN
 END $$;
 
 
-CREATE PROCEDURE gapless.append_events(IN writer bigint, IN seq bigint, IN streams text[], IN keys text[], IN senders text[], IN datas text[], IN finals boolean[] DEFAULT NULL::boolean[], IN expects bigint[] DEFAULT NULL::bigint[], IN group_ends integer[] DEFAULT NULL::integer[], IN repeats integer[] DEFAULT NULL::integer[], IN hopeful boolean DEFAULT false, INOUT prev_id bigint DEFAULT NULL::bigint, INOUT prev_ts bigint DEFAULT NULL::bigint, INOUT ts bigint DEFAULT NULL::bigint, INOUT verdicts jsonb DEFAULT NULL::jsonb)
+CREATE PROCEDURE gapless.append_events(IN writer bigint, IN seq bigint, IN streams text[], IN keys text[], IN senders text[], IN datas text[], IN finals boolean[] DEFAULT NULL::boolean[], IN expects bigint[] DEFAULT NULL::bigint[], IN group_ends integer[] DEFAULT NULL::integer[], IN repeats integer[] DEFAULT NULL::integer[], IN hopeful boolean DEFAULT false, INOUT prev_id bigint DEFAULT NULL::bigint, INOUT prev_ts bigint DEFAULT NULL::bigint, INOUT ts bigint DEFAULT NULL::bigint, INOUT verdicts jsonb DEFAULT NULL::jsonb, INOUT server bigint DEFAULT NULL::bigint)
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -219,6 +219,7 @@ BEGIN
   ts := answer.ts;
   verdicts := answer.verdicts;
   COMMIT;
+  server := gapless.server_start();
 END $$;
 
 
@@ -4227,87 +4228,87 @@ WITH (vacuum_truncate='false');
 INSERT INTO gapless.append_lock (one) VALUES (true);
 
 
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('chat.général', 1, 61, 4, 1798680601915681, 4, 4, NULL);
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('job.a', 3, 17, 13, 1798680602133224, 11, 13, NULL);
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('orders.eu', 2, 18, 6, 1798680602053749, 3, 6, NULL);
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('orders.us', 1, 4, 5, 1798680601915681, 5, 5, NULL);
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('chat.général', 1, 61, 4, 1798686126878409, 4, 4, NULL);
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('job.a', 3, 17, 13, 1798686127357149, 11, 13, NULL);
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('orders.eu', 2, 18, 6, 1798686127242546, 3, 6, NULL);
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('orders.us', 1, 4, 5, 1798686126878409, 5, 5, NULL);
 INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('secret', 0, 0, NULL, NULL, 9, 9, NULL);
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('$access', 1, 58, 7, 1798680602077405, 7, 7, '2027-01-01 01:30:02.077405+00');
-INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('row.1', 1, 1, 10, 1798680602117263, 10, 10, NULL);
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('$access', 1, 58, 7, 1798686127284342, 7, 7, '2027-01-01 03:02:07.284342+00');
+INSERT INTO gapless.catalog (stream, events, bytes, newest, newest_ts, first_id, last_id, due_at) VALUES ('row.1', 1, 1, 10, 1798686127330384, 10, 10, NULL);
 
 
 INSERT INTO gapless.ended (stream, id) VALUES ('job.a', 13);
 
 
-INSERT INTO gapless.erasures (ticket, stream, sender, through, scanned, erased, done_at) VALUES ('da3ee0e4-52c1-4502-aaef-af4caf89e020', NULL, NULL, 8, 0, 1, '2026-12-31 01:30:02.105691+00');
+INSERT INTO gapless.erasures (ticket, stream, sender, through, scanned, erased, done_at) VALUES ('564d0af8-db3c-456f-8739-512348e011d2', NULL, NULL, 8, 0, 1, '2026-12-31 03:02:07.322661+00');
 
 
-INSERT INTO gapless.floor (one, id, ts) VALUES (true, 2, 1798680601915681);
+INSERT INTO gapless.floor (one, id, ts) VALUES (true, 2, 1798686126878409);
 
 
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (3, 1798680601915681, 'orders.eu', 'order-7', 'alice', '{"id":7}', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (4, 1798680601915681, 'chat.général', NULL, 'alice', '{"b":1.0,"a":12345678901234567890,"b":"\u0000\ud83d ''é'' \\"}', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (5, 1798680601915681, 'orders.us', NULL, 'alice', 'null', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (6, 1798680602053749, 'orders.eu', NULL, NULL, '"from SQL"', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (7, 1798680602077405, '$access', NULL, NULL, '{"subject":"bob","pattern":"job.*","rights":["subscribe"]}', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (9, 1798680602105220, 'secret', NULL, NULL, '{"ids":[8]}', true, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (10, 1798680602117263, 'row.1', NULL, 'alice', '1', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (11, 1798680602117263, 'job.a', NULL, 'alice', '"done"', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (12, 1798680602117263, 'job.a', NULL, 'alice', '"bad"', NULL, NULL);
-INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (13, 1798680602133224, 'job.a', NULL, 'alice', '"last"', NULL, true);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (3, 1798686126878409, 'orders.eu', 'order-7', 'alice', '{"id":7}', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (4, 1798686126878409, 'chat.général', NULL, 'alice', '{"b":1.0,"a":12345678901234567890,"b":"\u0000\ud83d ''é'' \\"}', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (5, 1798686126878409, 'orders.us', NULL, 'alice', 'null', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (6, 1798686127242546, 'orders.eu', NULL, NULL, '"from SQL"', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (7, 1798686127284342, '$access', NULL, NULL, '{"subject":"bob","pattern":"job.*","rights":["subscribe"]}', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (9, 1798686127321859, 'secret', NULL, NULL, '{"ids":[8]}', true, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (10, 1798686127330384, 'row.1', NULL, 'alice', '1', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (11, 1798686127330384, 'job.a', NULL, 'alice', '"done"', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (12, 1798686127330384, 'job.a', NULL, 'alice', '"bad"', NULL, NULL);
+INSERT INTO gapless.log (id, ts, stream, key, sender, data, notice, final) VALUES (13, 1798686127357149, 'job.a', NULL, 'alice', '"last"', NULL, true);
 
 
-INSERT INTO gapless.meta (one, oldest_release, oldest_version, channel) VALUES (true, 'v0.2.0', 26, 'gapless_8e93b757e146426f80622237649f8c06');
+INSERT INTO gapless.meta (one, oldest_release, oldest_version, channel) VALUES (true, 'v0.2.0', 26, 'gapless_8813ff24f6f342a9b3fb2e136172fd0f');
 
 
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (4, 3, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (5, 4, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (6, 5, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (7, 6, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (8, 7, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (9, 8, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (10, 9, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (11, 10, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (12, 11, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (13, 12, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (14, 13, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (15, 14, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (16, 15, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (17, 16, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (18, 17, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (19, 18, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (20, 19, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (21, 20, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (22, 21, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (23, 22, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (24, 23, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (25, 24, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (26, 25, true, '2026-12-31 01:29:56.571909');
-INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (27, 26, true, '2026-12-31 01:29:56.571909');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (4, 3, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (5, 4, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (6, 5, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (7, 6, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (8, 7, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (9, 8, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (10, 9, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (11, 10, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (12, 11, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (13, 12, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (14, 13, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (15, 14, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (16, 15, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (17, 16, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (18, 17, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (19, 18, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (20, 19, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (21, 20, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (22, 21, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (23, 22, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (24, 23, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (25, 24, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (26, 25, true, '2026-12-31 03:02:01.070091');
+INSERT INTO gapless.migrations (id, version_id, is_applied, tstamp) VALUES (27, 26, true, '2026-12-31 03:02:01.070091');
 
 
-INSERT INTO gapless.named_consumers (id, name, patterns, names, prefixes, partitions, lost) VALUES (391729014087191232, 'mailer', '{job.*}', '{}', '{job.}', 1, NULL);
+INSERT INTO gapless.named_consumers (id, name, patterns, names, prefixes, partitions, lost) VALUES (600138049443456299, 'mailer', '{job.*}', '{}', '{job.}', 1, NULL);
 
 
 INSERT INTO gapless.notices (id, stream) VALUES (9, 'secret');
 
 
-INSERT INTO gapless.outbox (seq, published_at, stream, key, sender, data, xid, erase, final) OVERRIDING SYSTEM VALUE VALUES (5, '2026-12-31 01:30:07.204774+00', 'orders.eu', NULL, NULL, '"waiting"', '864', NULL, NULL);
+INSERT INTO gapless.outbox (seq, published_at, stream, key, sender, data, xid, erase, final) OVERRIDING SYSTEM VALUE VALUES (5, '2026-12-31 03:02:12.453499+00', 'orders.eu', NULL, NULL, '"waiting"', '857', NULL, NULL);
 
 
-INSERT INTO gapless.parked_events (consumer, id, attempts, error, parked_at) VALUES ('mailer', 12, 1, 'no such address', '2026-12-31 01:30:02.130456+00');
+INSERT INTO gapless.parked_events (consumer, id, attempts, error, parked_at) VALUES ('mailer', 12, 1, 'no such address', '2026-12-31 03:02:07.352538+00');
 
 
-INSERT INTO gapless.partition_positions (consumer, partition, seq, id, doubt_through, tried, attempts, alone) VALUES (391729014087191232, 0, 1, 12, 0, 12, 1, false);
+INSERT INTO gapless.partition_positions (consumer, partition, seq, id, doubt_through, tried, attempts, alone) VALUES (600138049443456299, 0, 1, 12, 0, 12, 1, false);
 
 
-INSERT INTO gapless.partitions (consumer, partition, worker, token, server) VALUES (391729014087191232, 0, NULL, NULL, NULL);
+INSERT INTO gapless.partitions (consumer, partition, worker, token, server) VALUES (600138049443456299, 0, NULL, NULL, NULL);
 
 
-INSERT INTO gapless.positions (id, ts) VALUES (8, 1798680602092714);
+INSERT INTO gapless.positions (id, ts) VALUES (8, 1798686127302846);
 
 
 INSERT INTO gapless.presence_lock (one) VALUES (true);
@@ -4317,13 +4318,13 @@ INSERT INTO gapless.progress (task, reached) VALUES ('final', 1);
 INSERT INTO gapless.progress (task, reached) VALUES ('fold', 13);
 
 
-INSERT INTO gapless.receipts (writer, seq, prev_id, prev_ts, ts, verdicts) VALUES (1761202068218585657, 4, 12, 1798680602117263, 1798680602133224, NULL);
+INSERT INTO gapless.receipts (writer, seq, prev_id, prev_ts, ts, verdicts) VALUES (5011805032144752745, 4, 12, 1798686127330384, 1798686127357149, NULL);
 
 
-INSERT INTO gapless.rejected (seq, published_at, stream, key, sender, data, reason) VALUES (1, '2026-12-31 01:30:02.033521+00', 'orders.eu', 'order-7', NULL, '"conflicting"', 'key_conflict');
+INSERT INTO gapless.rejected (seq, published_at, stream, key, sender, data, reason) VALUES (1, '2026-12-31 03:02:07.211567+00', 'orders.eu', 'order-7', NULL, '"conflicting"', 'key_conflict');
 
 
-INSERT INTO gapless.revocations (subject, through, changed_by, revoked_at) VALUES ('mallory', 1798680602, '824', 1798680602021727);
+INSERT INTO gapless.revocations (subject, through, changed_by, revoked_at) VALUES ('mallory', 1798686127, '820', 1798686127187119);
 
 
 INSERT INTO gapless.rules (pattern, max_age, max_events, keep_last, ruled_since) VALUES ('row.*', NULL, 1, false, 0);
@@ -4577,7 +4578,7 @@ REVOKE ALL ON PROCEDURE gapless.append(IN writer bigint, IN seq bigint, IN strea
 REVOKE ALL ON FUNCTION gapless.append_batch(writer bigint, seq bigint, streams text[], keys text[], senders text[], datas text[], finals boolean[], expects bigint[], group_ends integer[], repeats integer[], hopeful boolean, OUT prev_id bigint, OUT prev_ts bigint, OUT ts bigint, OUT verdicts jsonb) FROM PUBLIC;
 
 
-REVOKE ALL ON PROCEDURE gapless.append_events(IN writer bigint, IN seq bigint, IN streams text[], IN keys text[], IN senders text[], IN datas text[], IN finals boolean[], IN expects bigint[], IN group_ends integer[], IN repeats integer[], IN hopeful boolean, INOUT prev_id bigint, INOUT prev_ts bigint, INOUT ts bigint, INOUT verdicts jsonb) FROM PUBLIC;
+REVOKE ALL ON PROCEDURE gapless.append_events(IN writer bigint, IN seq bigint, IN streams text[], IN keys text[], IN senders text[], IN datas text[], IN finals boolean[], IN expects bigint[], IN group_ends integer[], IN repeats integer[], IN hopeful boolean, INOUT prev_id bigint, INOUT prev_ts bigint, INOUT ts bigint, INOUT verdicts jsonb, INOUT server bigint) FROM PUBLIC;
 
 
 REVOKE ALL ON FUNCTION gapless.append_notices(streams text[], datas text[]) FROM PUBLIC;
