@@ -231,6 +231,7 @@ func TestAcknowledgingCostsNoMoreUnderAHeldSnapshot(t *testing.T) {
 func TestAnIdleConsumerWritesNothing(t *testing.T) {
 	t.Parallel()
 	node, db := startConsumerNode(t)
+	harness.ExecSQL(t, harness.Connect(t, node.DatabaseURL), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
 	startWireWorker(t, node, consumeFrame(16, 0)).awaitAssigned(16)
 	const versions = `WITH idle AS (SELECT id FROM gapless.named_consumers WHERE name = 'c')
 		SELECT string_agg(version, ' ' ORDER BY version) FROM (

@@ -55,13 +55,13 @@ type follower struct {
 	head, floor protocol.Cursor
 	// unnoticed is the database's count of the erases that need [RemovalSink.DropRemoved].
 	unnoticed int64
-	// server is the gapless.server_start of the latest poll.
-	server int64
 	// target is the database's head as of targetAt, which the sink has yet to reach.
 	target     int64
 	targetAt   moment
 	surveyedAt time.Time
 
+	// server is the gapless.server_start of the latest page that the sink has had, or 0 before the start.
+	server atomic.Int64
 	// finalsUsed is set before the sink is given a final event, or a head that lies beyond one.
 	finalsUsed atomic.Bool
 	// clockOffset is a time.Duration: how far the database's clock is ahead of this node's.
@@ -123,10 +123,23 @@ func (s *Store) CatchUp(ctx context.Context, asOf time.Time) error {
 	}
 }
 
+// awaitServer holds back what a server has answered until the sink knows of the failover or
+// restart that led to it. Till then the node may go by rights, or a log, that the server has lost.
+func (s *Store) awaitServer(ctx context.Context, server int64) error {
+	if followed := s.follower.server.Load(); followed == 0 || followed == server {
+		return nil
+	}
+	if s.CatchUp(ctx, time.Now()) != nil || ctx.Err() != nil {
+		return errUnavailable
+	}
+	return nil
+}
+
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r pageResult // an empty page, for the log's bounds
 	var seen survey
-	q := withServer(seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node), &f.server)
+	var server int64
+	q := withServer(seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node), &server)
 	if err := f.store.lanes.follow.Run(ctx, outageLimit, q); err != nil {
 		return err
 	}
@@ -138,6 +151,7 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 	f.unnoticed = seen.unnoticed
 	f.finalsUsed.Store(seen.finalsUsed)
 	f.reset(r)
+	f.server.Store(server)
 	f.due.Notify()
 	return nil
 }
@@ -203,7 +217,7 @@ func (f *follower) deliverOwn(batch ownBatch) {
 	if n := f.head.ID - batch.prev.ID; n > 0 && n <= int64(len(rest)) {
 		rest, follows = rest[n:], rest[n-1].Cursor() == f.head
 	}
-	if !follows || batch.server != f.server {
+	if !follows || batch.server != f.server.Load() {
 		f.due.Notify() // another node came between, the log was rewound, or the server has changed
 	} else if len(rest) > 0 {
 		f.deliver(protocol.Page{Events: rest, Next: rest[len(rest)-1].Cursor()})
@@ -273,8 +287,12 @@ func (f *follower) poll(ctx context.Context) {
 	if seen.taken {
 		f.clockOffset.Store(int64(time.Until(seen.now)))
 	}
-	f.noteServer(server)
+	// If a failover has lost an event that the sink had, the page shows a rewind. Nothing shows the loss of a later one.
+	if tell := s.config.OnServerChanged; tell != nil && server != f.server.Load() {
+		tell(f.caughtUpAt.drainedAsOf)
+	}
 	f.apply(ctx, r)
+	f.server.Store(server)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
 	if seen.taken {
 		f.surveyedAt = began
@@ -287,15 +305,6 @@ func (f *follower) poll(ctx context.Context) {
 		s.health.measure(func(figures *Health) { figures.QueueUsage, figures.Upgraded = seen.queueUsage, seen.upgraded })
 	}
 	f.noteProgress(moment{began, drainedAsOf}, r.head.ID)
-}
-
-// noteServer comes before the server's first page. If a failover has lost an event that the sink
-// had, that page shows a rewind. Nothing shows the loss of one that it had yet to get.
-func (f *follower) noteServer(server int64) {
-	if tell := f.store.config.OnServerChanged; tell != nil && server != f.server {
-		tell(f.caughtUpAt.drainedAsOf)
-	}
-	f.server = server
 }
 
 func aheadOf(now time.Time, head protocol.Cursor) time.Duration {

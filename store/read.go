@@ -36,8 +36,12 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 		q.After = &after
 	}
 	var r pageResult
-	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
+	var server int64
+	if err := s.retry(ctx, "history", s.lanes.history, withServer(r.query(q), &server)); err != nil {
 		return protocol.Page{}, unavailable(err)
+	}
+	if err := s.awaitServer(ctx, server); err != nil {
+		return protocol.Page{}, err
 	}
 	if q.After != nil {
 		if err := q.After.Check(r.floor, r.head, r.afterTS.Int64); err != nil {

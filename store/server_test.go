@@ -3,6 +3,8 @@ package store
 import (
 	"testing"
 	"time"
+
+	"github.com/gapless-relay/gapless/protocol"
 )
 
 // changeServer stands in for a failover that leaves the log as it was.
@@ -70,4 +72,25 @@ func TestWhatWasDrainedIsSafeOnlyOnceItIsFollowed(t *testing.T) {
 	if len(n.safeAsOf) != 1 || n.safeAsOf[0].Before(beforeFollowed) || n.safeAsOf[0].After(beforeUnfollowed) {
 		t.Errorf("safe as of %v, want once, between %v and %v", n.safeAsOf, beforeFollowed, beforeUnfollowed)
 	}
+}
+
+func TestAPageOfAnotherServerWaitsForTheFollower(t *testing.T) {
+	d := newDatabase(t)
+	n := d.startStepped()
+	n.follower.poll(t.Context())
+	n.follower.due.Clear()
+	d.exec(changeServer)
+	read := make(chan error, 1)
+	go func() {
+		_, err := n.Page(t.Context(), protocol.Query{Patterns: everything})
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		t.Fatalf("the read ended before a poll, with the error %v", err)
+	case <-n.follower.due:
+	}
+	n.follower.poll(t.Context())
+	must(t, <-read)
+	equal(t, "changes", len(n.delivered), 1)
 }
