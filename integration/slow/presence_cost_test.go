@@ -91,8 +91,18 @@ func answerPings(t *testing.T, client *harness.Client) {
 	}
 }
 
-// costOfRoom returns what it costs to fill a room, and then to keep it for five polls.
-func costOfRoom(t *testing.T, members int) (filling, idle presenceCost) {
+func (r *room) costOfPolls(polls int) (cost presenceCost) {
+	before := r.costSince(presenceCost{})
+	harness.Eventually(r.t, "some polls", func() bool {
+		cost = r.costSince(before)
+		return cost.polls >= polls
+	})
+	return cost
+}
+
+// costOfRoom returns what it costs to fill a room and keep it for a while, and the last five polls of that.
+// The filling has no figure of its own, since the follower and the catalog read its events at times of their own.
+func costOfRoom(t *testing.T, members int) (whole, idle presenceCost) {
 	const watchers, polls = 20, 5
 	r := newRoom(t)
 	r.server.Set("track_functions", "all")
@@ -102,33 +112,30 @@ func costOfRoom(t *testing.T, members int) (filling, idle presenceCost) {
 	empty := r.costSince(presenceCost{})
 	frames := r.fill(node, members, watchers)
 	harness.AwaitSQL(t, r.admin, fmt.Sprint(`pg_stat_get_tuples_inserted('gapless.members'::regclass) = `, members))
-	filling = r.costSince(empty)
-	full := r.costSince(presenceCost{})
-	harness.Eventually(t, "some polls", func() bool {
-		idle = r.costSince(full)
-		return idle.polls >= polls
-	})
+	r.costOfPolls(2) // until the last of the filling has been reported
+	idle = r.costOfPolls(polls)
+	whole = r.costSince(empty)
 
-	t.Logf("%d members: %d frames to %d watchers, %+v to fill, %+v while idle", members, frames, watchers, filling, idle)
+	t.Logf("%d members: %d frames to %d watchers, %+v in all, %+v while idle", members, frames, watchers, whole, idle)
 	if frames > watchers*(members+members/10) {
 		t.Error("want about one frame for each join and watcher")
 	}
-	if filling.batches == 0 || filling.batches > members/4 {
+	if whole.batches == 0 || whole.batches > members/4 {
 		t.Error("want joins to share their calls")
 	}
 	if idle.batches > 0 || idle.touched > 0 {
 		t.Error("want no idle member to be read or written")
 	}
 	r.wantMembers(names("member", members)...)
-	return filling, idle
+	return whole, idle
 }
 
 func testCostOfABigRoom(t *testing.T) {
 	const members, times = 5000, 4
-	smallFilling, smallIdle := costOfRoom(t, members/times)
-	filling, idle := costOfRoom(t, members)
+	smallWhole, smallIdle := costOfRoom(t, members/times)
+	whole, idle := costOfRoom(t, members)
 	// Work that grew with the square would be 16 times as much.
-	if filling.calls > 2*times*smallFilling.calls || filling.rows > 2*times*smallFilling.rows {
+	if whole.calls > 2*times*smallWhole.calls || whole.rows > 2*times*smallWhole.rows {
 		t.Errorf("want %d times the members to take about %d times the calls and rows", times, times)
 	}
 	if idle.calls*smallIdle.polls > 2*smallIdle.calls*idle.polls {
