@@ -3,6 +3,7 @@
 package slow
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -102,17 +103,28 @@ func TestADrainTakesTurnsWithOtherAppends(t *testing.T) {
 	t.Parallel()
 	const backlog = 100_000
 	databaseURL := privateServer(t).URL()
-	publisher, admin := harness.StartRelay(t, databaseURL).Client(), harness.Connect(t, databaseURL)
 	harness.StartRelay(t, databaseURL)
+	harness.StartRelay(t, databaseURL)
+	admin := harness.Connect(t, databaseURL)
 	harness.ExecSQL(t, admin, `SELECT count(gapless.publish('bulk', n::text)) FROM generate_series(1, $1::int) n`, backlog)
 
-	// The ids between two of the socket's events are the rows that the second waited for.
-	var waits []int64
-	previous := publisher.Publish("socket", "1").ID
-	for sent := int64(1); previous-sent < backlog; sent++ {
-		id := publisher.Publish("socket", "1").ID
-		waits, previous = append(waits, id-previous-1), id
+	// This appends as a third node would. Each event holds the head from just before its call, so the
+	// ids between are the rows that it waited for, and not those that passed while a client was slow.
+	ctx, cancel := context.WithTimeout(t.Context(), 5*harness.Patience)
+	defer cancel()
+	_, err := admin.Exec(ctx, fmt.Sprintf(`DO $$ DECLARE calls bigint := 0; prev bigint := 0; t1 bigint; t2 bigint; v jsonb; s bigint; head text; BEGIN
+		WHILE prev - calls < %d - 1 LOOP
+			calls := calls + 1;
+			PERFORM pg_sleep(0.002);
+			head := (SELECT head_id FROM gapless.bounds);
+			CALL gapless.append_events(1, calls, '{other}', '{""}', '{""}', ARRAY[head], prev_id => prev, prev_ts => t1, ts => t2, verdicts => v, server => s);
+		END LOOP;
+	END $$`, backlog))
+	if err != nil {
+		t.Fatal(err)
 	}
+	waits := harness.SelectOne[[]int64](t, admin, `SELECT array_agg(id - data::bigint - 1) FROM gapless.events
+		WHERE stream = 'other' AND id > (SELECT min(id) FROM gapless.events WHERE stream = 'bulk')`)
 	slices.Sort(waits)
 	usual := waits[len(waits)*9/10]
 	t.Logf("%d publishes were stored during the drain, and nine in ten waited for at most %d rows", len(waits), usual)
