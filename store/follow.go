@@ -138,9 +138,7 @@ func (s *Store) awaitServer(ctx context.Context, server int64) error {
 func (f *follower) start(ctx context.Context, sink Sink) error {
 	var r pageResult // an empty page, for the log's bounds
 	var seen survey
-	var server int64
-	q := withServer(seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node), &server)
-	if err := f.store.lanes.follow.Run(ctx, outageLimit, q); err != nil {
+	if err := f.store.lanes.follow.Run(ctx, outageLimit, seen.addTo(r.query(protocol.Query{Before: new(int64)}), f.store.node)); err != nil {
 		return err
 	}
 	f.store.health.measure(func(figures *Health) { figures.Upgraded = seen.upgraded })
@@ -151,7 +149,7 @@ func (f *follower) start(ctx context.Context, sink Sink) error {
 	f.unnoticed = seen.unnoticed
 	f.finalsUsed.Store(seen.finalsUsed)
 	f.reset(r)
-	f.server.Store(server)
+	f.server.Store(r.server)
 	f.due.Notify()
 	return nil
 }
@@ -254,13 +252,12 @@ func (f *follower) poll(ctx context.Context) {
 	s, began := f.store, time.Now()
 	drainedAsOf := s.outbox.drainedAsOf()
 	var r pageResult
-	var server int64
 	q := r.queryFor([]string{}, everyPrefix, protocol.Query{After: &f.head, Limit: protocol.MaxPageEvents, MaxBytes: s.config.BatchBytes})
 	seen := survey{taken: began.Sub(f.surveyedAt) > surveyInterval}
 	if seen.taken {
 		q = seen.addTo(q, s.node)
 	}
-	_, err := s.lanes.follow.RunUntil(ctx, withServer(q, &server), func(silence time.Duration) bool {
+	_, err := s.lanes.follow.RunUntil(ctx, q, func(silence time.Duration) bool {
 		if silence >= pgpool.Silence {
 			s.noteRead(time.Now().Add(-silence), pgpool.ErrSilent)
 			f.wakeWaiters()
@@ -288,11 +285,11 @@ func (f *follower) poll(ctx context.Context) {
 		f.clockOffset.Store(int64(time.Until(seen.now)))
 	}
 	// If a failover has lost an event that the sink had, the page shows a rewind. Nothing shows the loss of a later one.
-	if tell := s.config.OnServerChanged; tell != nil && server != f.server.Load() {
+	if tell := s.config.OnServerChanged; tell != nil && r.server != f.server.Load() {
 		tell(f.caughtUpAt.drainedAsOf)
 	}
 	f.apply(ctx, r)
-	f.server.Store(server)
+	f.server.Store(r.server)
 	s.health.measure(func(figures *Health) { figures.Lag = r.head.ID - f.head.ID })
 	if seen.taken {
 		f.surveyedAt = began

@@ -36,11 +36,10 @@ func (s *Store) Page(ctx context.Context, q protocol.Query) (protocol.Page, erro
 		q.After = &after
 	}
 	var r pageResult
-	var server int64
-	if err := s.retry(ctx, "history", s.lanes.history, withServer(r.query(q), &server)); err != nil {
+	if err := s.retry(ctx, "history", s.lanes.history, r.query(q)); err != nil {
 		return protocol.Page{}, unavailable(err)
 	}
-	if err := s.awaitServer(ctx, server); err != nil {
+	if err := s.awaitServer(ctx, r.server); err != nil {
 		return protocol.Page{}, err
 	}
 	if q.After != nil {
@@ -69,6 +68,8 @@ func keepMatches(page *protocol.Page, patterns protocol.Patterns) {
 
 // A pageResult is what gapless.read_page saw in one snapshot.
 type pageResult struct {
+	// server is the gapless.server_start of the one that answered.
+	server          int64
 	head, floor     protocol.Cursor
 	afterTS, nextTS pgtype.Int8
 	nextID          int64
@@ -86,7 +87,7 @@ type pageResult struct {
 	notices, finals, erased []int64
 }
 
-const pageSQL = `* FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+const pageSQL = `gapless.server_start(), * FROM gapless.read_page($1, $2, $3, $4, $5, $6, $7, $8, $9)`
 
 func (r *pageResult) query(q protocol.Query) pgpool.Query {
 	names, prefixes := q.Patterns.Split()
@@ -107,7 +108,7 @@ func (r *pageResult) queryFor(names, prefixes []string, q protocol.Query) pgpool
 		SQL:  "SELECT " + pageSQL,
 		Args: []any{names, prefixes, after, afterTS, before, q.Reverse, limit, cmp.Or(q.MaxBytes, pageBytes), q.Latest},
 		Into: []any{
-			&r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.removedID, &r.lostID, &r.lostTS, &r.lostRule,
+			&r.server, &r.head.ID, &r.head.TS, &r.floor.ID, &r.floor.TS, &r.afterTS, &r.removedID, &r.lostID, &r.lostTS, &r.lostRule,
 			&r.nextID, &r.nextTS, &r.more, &r.notices, &r.finals, &r.erased,
 			&r.ids, &r.tss, &r.lengths, &r.streams, &r.senders, &r.datas,
 		},

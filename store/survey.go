@@ -2,7 +2,6 @@ package store
 
 import (
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gapless-relay/gapless/internal/pgpool"
@@ -28,12 +27,5 @@ func (s *survey) addTo(q pgpool.Query, node int64) pgpool.Query {
 		"gapless.unanswered_inquiries($" + strconv.Itoa(len(q.Args)+1) + ") IS NOT NULL, " + pageSQL
 	q.Args = append(q.Args, node)
 	q.Into = append([]any{&s.now, &s.holders, &s.queueUsage, &s.upgraded, &s.unnoticed, &s.finalsUsed, &s.inquired}, q.Into...)
-	return q
-}
-
-// withServer makes a SELECT also say which server has answered it.
-func withServer(q pgpool.Query, server *int64) pgpool.Query {
-	q.SQL = "SELECT gapless.server_start()," + strings.TrimPrefix(q.SQL, "SELECT")
-	q.Into = append([]any{server}, q.Into...)
 	return q
 }
