@@ -7,9 +7,11 @@ import (
 )
 
 // Freeze suspends the process with SIGSTOP. Its sockets stay open.
+// A busy machine may run it for a moment longer, so this waits until it has stopped.
 func (p *Process) Freeze() {
 	p.t.Helper()
 	p.Signal(syscall.SIGSTOP)
+	awaitStop(p.PID())
 }
 
 // Thaw lets a frozen process go on.
