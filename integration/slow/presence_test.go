@@ -190,14 +190,27 @@ func testKilledNode(t *testing.T) {
 	})
 }
 
+// freezeWhileRegistering freezes a node that has taken its first JOIN, and loses the call that it made for it.
+func (r *room) freezeWhileRegistering(node *harness.Relay, client *harness.Client) {
+	const waiting = `FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%gapless.change_presence%'`
+	blocker := harness.Connect(r.t, r.server.URL())
+	harness.ExecSQL(r.t, blocker, `BEGIN; SELECT FROM gapless.presence_lock FOR UPDATE`)
+	client.Send(joinFrame("pending", "2"))
+	harness.AwaitSQL(r.t, r.admin, `EXISTS (SELECT `+waiting+`)`)
+	node.Freeze()
+	harness.AwaitSQL(r.t, r.admin, `(SELECT count(pg_terminate_backend(pid)) = 0 `+waiting+`)`)
+	harness.ExecSQL(r.t, blocker, `ROLLBACK`)
+}
+
 func testFrozenNode(t *testing.T) {
 	const tryAgainLater = 1013
 	r := newRoom(t)
-	frozen, unused, healthy := r.startNode(), r.startNode(), r.startNode()
-	first := unused.Client() // its node has never had a member
+	frozen, unused, registering, healthy := r.startNode(), r.startNode(), r.startNode(), r.startNode()
+	first, pending := unused.Client(), registering.Client() // their nodes have never had a member
 	gone, silent, mover, newcomer := r.joinBare(frozen, "gone"), r.joinBare(frozen, "silent"), r.joinBare(frozen, "mover"), frozen.Client()
 	before, froze := r.head(), time.Now()
 
+	r.freezeWhileRegistering(registering, pending)
 	frozen.Freeze()
 	unused.Freeze()
 	// These wait in the node's sockets.
@@ -215,7 +228,8 @@ func testFrozenNode(t *testing.T) {
 
 	frozen.Thaw()
 	unused.Thaw()
-	for _, client := range []*harness.Client{silent, newcomer, first} {
+	registering.Thaw()
+	for _, client := range []*harness.Client{silent, newcomer, first, pending} {
 		for _, frame := range client.ExpectClose(tryAgainLater) {
 			if frame.Type == protocol.TypeOK {
 				t.Errorf("a JOIN from before the freeze got %s", harness.Show(frame))

@@ -35,6 +35,8 @@ type worker struct {
 	seq int64
 	// mustRegister is set after a fence. The database may still count an earlier holder as this node's.
 	mustRegister bool
+	// seenAt is when the worker last checked for a stall.
+	seenAt time.Time
 
 	steady lease.Steadiness
 	server int64
@@ -49,15 +51,13 @@ func newWorker(t *Tracker) *worker { return &worker{tracker: t, db: t.db, holder
 
 // run returns when running has ended and the queue is empty, or when writing has ended.
 func (w *worker) run(running, writing context.Context) {
-	for turnAt := time.Now(); writing.Err() == nil; {
+	for w.seenAt = time.Now(); writing.Err() == nil; {
 		if running.Err() == nil && !time.Now().Before(w.pollAt) {
 			w.poll(running)
 		}
-		// The database cannot fence a node that has never registered, but what waits in its sockets is as stale.
-		if w.seq == 0 && time.Since(turnAt) > longestStall {
+		if w.stalled() && w.seq == 0 {
 			w.tracker.fence()
 		}
-		turnAt = time.Now()
 		if batch := w.tracker.takeBatch(); len(batch) > 0 || w.mustRegister {
 			answer(batch, w.write(writing, batch))
 			continue
@@ -72,12 +72,27 @@ func (w *worker) run(running, writing context.Context) {
 	}
 }
 
+// stalled reports whether the lease has surely ended since the last check. The database cannot
+// fence a node that has yet to register, so that one fences itself: what waits in it is as stale.
+func (w *worker) stalled() bool {
+	previous := w.seenAt
+	w.seenAt = time.Now()
+	return w.seenAt.Sub(previous) > longestStall
+}
+
 func (w *worker) write(ctx context.Context, batch []*change) error {
 	// Registering is a call of its own, so that a very late copy of it brings nobody back.
 	if w.seq == 0 {
 		w.mustRegister = false
-		if err := w.call(ctx, nil); err != nil || len(batch) == 0 {
+		if err := w.call(ctx, nil); err != nil {
 			return err
+		}
+		if w.stalled() {
+			w.tracker.fence()
+			return ErrFenced
+		}
+		if len(batch) == 0 {
+			return nil
 		}
 	}
 	if err := w.call(ctx, batch); err != nil {
