@@ -84,15 +84,8 @@ func (w *worker) write(ctx context.Context, batch []*change) error {
 	// Registering is a call of its own, so that a very late copy of it brings nobody back.
 	if w.seq == 0 {
 		w.mustRegister = false
-		if err := w.call(ctx, nil); err != nil {
+		if err := w.call(ctx, nil); err != nil || len(batch) == 0 {
 			return err
-		}
-		if w.stalled() {
-			w.tracker.fence()
-			return ErrFenced
-		}
-		if len(batch) == 0 {
-			return nil
 		}
 	}
 	if err := w.call(ctx, batch); err != nil {
@@ -107,14 +100,14 @@ func (w *worker) write(ctx context.Context, batch []*change) error {
 // call repeats a batch until it is answered, since one that failed may have committed.
 func (w *worker) call(ctx context.Context, batch []*change) error {
 	w.seq++
-	var held, appended bool
+	var held, appended, stalled bool
 	q := pgpool.Query{
 		SQL:  `CALL gapless.change_presence($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
 		Args: append([]any{w.db.Node, w.holder, w.seq, w.tracker.grace}, columns(batch)...), Into: []any{&held, &appended}, Class: writeClass,
 	}
 	for pause := shortestPause; ; pause = min(2*pause, time.Second) {
 		err := w.db.Writes.Run(ctx, patience, q)
-		if err == nil {
+		if stalled = w.stalled() || stalled; err == nil {
 			break
 		} else if w.noteFailure(ctx, err); !notify.Sleep(ctx, pause) {
 			return errStopped
@@ -123,7 +116,7 @@ func (w *worker) call(ctx context.Context, batch []*change) error {
 	if appended {
 		w.db.OnAppended()
 	}
-	if !held {
+	if !held || (stalled && w.seq == 1) {
 		w.fenced()
 		return ErrFenced
 	}
