@@ -20,7 +20,7 @@ func TestConnectionsNamesThoseWhoAreBehindAmongThousands(t *testing.T) {
 	database := harness.NewDatabase(t)
 	var nodes [2]*harness.Relay
 	for i := range nodes {
-		nodes[i] = harness.StartRelay(t, database, "--jwt-secret", harness.Secret, "--send-buffer", "1MiB")
+		nodes[i] = harness.StartRelay(t, database, "--jwt-secret", harness.Secret, "--send-buffer", "1MiB", "--pong-timeout=1h")
 	}
 	connect := func(node int, subject string) *harness.Client {
 		return nodes[node].ClientWith(harness.Token(t, subject, "*"))

@@ -5,7 +5,6 @@ package slow
 import (
 	"flag"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,21 +17,13 @@ var handlerTime = flag.Duration("handler-time", 40*time.Second, "how long the sl
 // These mostly wait. So they all run at once, in one of the places of -parallel.
 func TestConsumers(t *testing.T) {
 	t.Parallel()
-	var running sync.WaitGroup
-	defer running.Wait()
-	for name, test := range map[string]func(*testing.T){
-		"a killed worker":     partitionsMove(2*time.Second, func(c *crew) { c.workers[0].Kill() }),
-		"a frozen worker":     partitionsMove(20*time.Second, func(c *crew) { c.workers[0].Freeze() }),
-		"a killed node":       partitionsMove(20*time.Second, func(c *crew) { c.nodes[0].Kill() }),
-		"a frozen node":       partitionsMove(20*time.Second, func(c *crew) { c.nodes[0].Freeze() }),
+	runTogether(t, map[string]func(*testing.T){
 		"a thawed worker":     testThawedWorkerCannotAcknowledge,
 		"an open transaction": testOpenTransactionHoldsUpOnlyItsPartition,
 		"a fatal event":       testFatalEventIsParked,
 		"a slow handler":      testSlowHandlerRunsOnce,
 		"all faults in turn":  testExactlyOnceThroughFaults,
-	} {
-		running.Go(func() { t.Run(name, test) })
-	}
+	})
 }
 
 // partitionsMove makes a test in which a fault befalls worker 0, and the other must then handle an event of each stream in time.

@@ -87,6 +87,7 @@ func TestAFillingNotificationQueueIsNamedAndLeftToOthers(t *testing.T) {
 	harness.ExecSQL(t, admin, `CREATE OR REPLACE FUNCTION gapless.may_notify() RETURNS boolean LANGUAGE sql RETURN pg_notification_queue_usage() < 0.01`)
 	harness.ExecSQL(t, stuck, `LISTEN theirs`)
 	flood(t, admin, "theirs", 100)
+	harness.AwaitSQL(t, admin, fmt.Sprintf(`(SELECT wait_event = 'ClientWrite' FROM pg_stat_activity WHERE pid = %d) IS TRUE`, stuck.PgConn().PID()))
 
 	wantStatusToSay(t, databaseURL, "notification queue", fmt.Sprint(stuck.PgConn().PID()))
 	near.WaitForOutput("notifications cannot be sent")

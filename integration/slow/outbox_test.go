@@ -24,7 +24,7 @@ type outboxMeter struct {
 }
 
 func newOutboxMeter(t *testing.T) outboxMeter {
-	relay := harness.StartRelay(t, privateServer(t).URL())
+	relay := harness.StartRelay(t, privateServer(t).URL(), "--pong-timeout=1h") // the subscriber reads only during a sample
 	m := outboxMeter{t, harness.Connect(t, relay.DatabaseURL), relay, relay.Client()}
 	m.subscriber.Follow(1, "single")
 	return m

@@ -64,7 +64,9 @@ func (r *room) fill(node *harness.Relay, members, watchers int) int {
 				case protocol.TypeOK, protocol.TypeEvent:
 					owed--
 				case protocol.TypeError, protocol.TypeClosed:
-					err = frame.Code
+					if err = frame.Code; frame.Code == protocol.CodeUnavailable { // it waited too long for its batch
+						err = client.Write(joinFrame(member, "1"))
+					}
 				}
 				if i < watchers {
 					frames.Add(1)

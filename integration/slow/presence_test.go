@@ -29,20 +29,14 @@ const (
 // These use the default grace, and mostly wait. So they all run at once, in one of the places of -parallel.
 func TestPresence(t *testing.T) {
 	t.Parallel()
-	var running sync.WaitGroup
-	defer running.Wait()
-	for name, test := range map[string]func(*testing.T){
-		"a killed node":          testKilledNode,
-		"a frozen node":          testFrozenNode,
+	runTogether(t, map[string]func(*testing.T){
 		"a rolling restart":      testRollingRestart,
 		"a stopped database":     func(t *testing.T) { testOutage(t, stopDatabase) },
 		"a frozen database":      func(t *testing.T) { testOutage(t, freezeDatabase) },
 		"a database cut off":     func(t *testing.T) { testOutage(t, cutOffDatabase) },
 		"watchers amid churn":    testWatchersAmidChurn,
 		"the cost of a big room": testCostOfABigRoom,
-	} {
-		running.Go(func() { t.Run(name, test) })
-	}
+	})
 }
 
 // A room is one stream's presence, on a Postgres of its own.
@@ -208,9 +202,9 @@ func testFrozenNode(t *testing.T) {
 	frozen, unused, registering, healthy := r.startNode(), r.startNode(), r.startNode(), r.startNode()
 	first, pending := unused.Client(), registering.Client() // their nodes have never had a member
 	gone, silent, mover, newcomer := r.joinBare(frozen, "gone"), r.joinBare(frozen, "silent"), r.joinBare(frozen, "mover"), frozen.Client()
+	r.freezeWhileRegistering(registering, pending)
 	before, froze := r.head(), time.Now()
 
-	r.freezeWhileRegistering(registering, pending)
 	frozen.Freeze()
 	unused.Freeze()
 	// These wait in the node's sockets.
