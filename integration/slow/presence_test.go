@@ -30,7 +30,6 @@ const (
 func TestPresence(t *testing.T) {
 	t.Parallel()
 	runTogether(t, map[string]func(*testing.T){
-		"a rolling restart":      testRollingRestart,
 		"a stopped database":     func(t *testing.T) { testOutage(t, stopDatabase) },
 		"a frozen database":      func(t *testing.T) { testOutage(t, freezeDatabase) },
 		"a database cut off":     func(t *testing.T) { testOutage(t, cutOffDatabase) },

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// The manual says how soon partitions move and members leave. That holds for nodes which
-// get the CPU that they ask for, so these tests do not run beside the ones that make load.
+// The manual says how soon partitions move, and members leave or are back. That holds for nodes and
+// clients which get the CPU that they ask for, so these tests do not run beside the ones that make load.
 func TestTheOthersTakeOverInTime(t *testing.T) {
 	t.Run("a killed worker", partitionsMove(2*time.Second, func(c *crew) { c.workers[0].Kill() }))
 	runTogether(t, map[string]func(*testing.T){
@@ -19,6 +19,7 @@ func TestTheOthersTakeOverInTime(t *testing.T) {
 		"a killed node's members":    testKilledNode,
 		"a frozen node's members":    testFrozenNode,
 	})
+	t.Run("a rolling restart", testRollingRestart)
 }
 
 // runTogether runs subtests all at once, whatever -parallel says.
