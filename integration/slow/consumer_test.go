@@ -93,7 +93,7 @@ func testOpenTransactionHoldsUpOnlyItsPartition(t *testing.T) {
 	held := protocol.PartitionOf(taskPrefix+"0", 16)
 
 	c.workers[0].Freeze()
-	c.awaitOneWorkerLeft() // on a busy machine, a process can run on for a moment after its signal
+	c.awaitOneWorkerLeft()
 	c.resume(0)
 	c.publish(taskStreams, plainTask)
 	c.await(`NOT EXISTS (

@@ -64,7 +64,8 @@ func (r *room) fill(node *harness.Relay, members, watchers int) int {
 				case protocol.TypeOK, protocol.TypeEvent:
 					owed--
 				case protocol.TypeError, protocol.TypeClosed:
-					if err = frame.Code; frame.Code == protocol.CodeUnavailable { // it waited too long for its batch
+					err = frame.Code
+					if frame.Type == protocol.TypeError && frame.Code == protocol.CodeUnavailable { // it waited too long for its batch
 						err = client.Write(joinFrame(member, "1"))
 					}
 				}
